@@ -1,0 +1,40 @@
+"""Brain MRI measurement on an ordinary computer. For research; not a medical device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from brainlens.errors import BrainlensError, InputError, ModelError
+
+if TYPE_CHECKING:
+    from brainlens.evaluation.evaluate import evaluate
+    from brainlens.image.image import Image
+    from brainlens.results.result import Result
+    from brainlens.tasks.anatomy import anatomy
+    from brainlens.tasks.demo import demo
+    from brainlens.tasks.info import info
+    from brainlens.tasks.predict import predict
+    from brainlens.tasks.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "BrainlensError",
+    "Image",
+    "InputError",
+    "ModelError",
+    "Result",
+    "anatomy",
+    "demo",
+    "evaluate",
+    "info",
+    "predict",
+    "train",
+]
+
+_HOMES = {"Image": "image.image", "Result": "results.result", "evaluate": "evaluation.evaluate"}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing on first use keeps `brainlens --help` quick.
+    if name not in __all__:
+        raise AttributeError(f"module 'brainlens' has no attribute {name!r}")
+    return getattr(import_module(f"brainlens.{_HOMES.get(name, f'tasks.{name}')}"), name)

@@ -1,0 +1,3 @@
+from brainlens.cli.app import main
+
+main()

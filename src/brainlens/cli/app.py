@@ -1,0 +1,170 @@
+"""The commands and their options."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import brainlens
+from brainlens.cli import printing
+
+if TYPE_CHECKING:
+    from brainlens.results.result import Result
+
+app = typer.Typer(
+    help="Brain MRI measurement on an ordinary computer. For research; not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Out = Annotated[Path, Option("--out", "-o", help="The folder for the results.")]
+Series = Annotated[Path | None, Option(help="A corrected file from `info --write`.")]
+Force = Annotated[bool, Option("--force", help="Measure a scan that fails the quality checks.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or `anatomy`.")]
+DatasetFolder = Annotated[Path, Argument(help="A folder with a dataset.json or a cases.csv.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"brainlens {brainlens.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(out: Out = Path("brainlens-demo")) -> None:
+    """Make the anatomy report of a sample scan."""
+    from brainlens.tasks.demo import SAMPLE
+
+    _run(lambda _: brainlens.demo(), [SAMPLE], out)
+
+
+@app.command()
+def anatomy(
+    scans: Annotated[list[str], Argument(help="T1 scans: files, DICOM folders or zips.")],
+    out: Out,
+    model: Annotated[Path | None, Option(help="A model in place of the shipped one.")] = None,
+    series: Series = None,
+    force: Force = False,
+) -> None:
+    """Measure tissues, hippocampi and intracranial volume."""
+    from brainlens.tasks.anatomy import anatomy_model
+    from brainlens.tasks.batch import expand
+
+    task = partial(brainlens.anatomy, model=anatomy_model(model), series=series, force=force)
+    _run(task, expand(scans), out)
+
+
+@app.command()
+def info(
+    path: Annotated[Path, Argument(help="A file, a folder or a zip.")],
+    as_json: Json = False,
+    write: Annotated[Path | None, Option(help="Save the series as a CSV to correct.")] = None,
+    series: Series = None,
+) -> None:
+    """Show which series are here, and how each will be read."""
+    found = brainlens.info(path, series=series, write=write)
+    print(json.dumps(found, indent=2) if as_json else printing.series_text(found))
+    raise typer.Exit(int(any(row["error"] for row in found)))
+
+
+@app.command()
+def train(
+    dataset: DatasetFolder,
+    out: Annotated[Path, Option("--out", "-o", help="The folder for the model.")],
+    method: Annotated[str, Option(help="unet, or cascade for T1 anatomy.")] = "unet",
+    minutes: Annotated[float, Option(help="How long to train.")] = 10,
+    steps: Annotated[int | None, Option(help="Train this many steps instead.")] = None,
+    labels: Annotated[str | None, Option(help="A grouping named in dataset.json.")] = None,
+    seed: Annotated[int, Option(help="The seed of all random choices.")] = 0,
+) -> None:
+    """Train a model. The same command resumes an interrupted run."""
+    model = brainlens.train(
+        dataset, out, method=method, minutes=minutes, steps=steps, labels=labels, seed=seed
+    )
+    print(printing.model_text(model))
+
+
+@app.command()
+def predict(
+    model: ModelName,
+    inputs: Annotated[list[str], Argument(help="Scans or pictures, or folders of them.")],
+    out: Out,
+    series: Series = None,
+    force: Force = False,
+) -> None:
+    """Outline and measure with a trained model."""
+    from brainlens.models.model import open_model
+    from brainlens.tasks.batch import cases_for, expand
+
+    opened = open_model(model)
+    task = partial(brainlens.predict, opened, series=series, force=force)
+    _run(task, cases_for(opened.card, expand(inputs)), out)
+
+
+@app.command()
+def evaluate(
+    model: ModelName,
+    dataset: DatasetFolder,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    as_json: Json = False,
+    record: Annotated[bool, Option("--record", help="Add the scores to the model's card.")] = False,
+) -> None:
+    """Score a model on a data set."""
+    scores = brainlens.evaluate(model, dataset, split=split, record=record)
+    print(json.dumps(scores, indent=2) if as_json else printing.scores_text(scores))
+
+
+def _run(task: Callable[[Path], "Result"], paths: list[Path], out: Path) -> None:
+    from brainlens.results.folders import write_measurements
+    from brainlens.tasks.batch import Saved, run_each
+
+    saved = measured = 0
+    for number, outcome in enumerate(run_each(task, paths, out), 1):
+        if len(paths) > 1:
+            print(f"[{number}/{len(paths)}]", file=sys.stderr)
+        if isinstance(outcome, Saved):
+            print(printing.result_text(outcome.result, outcome.folder), flush=True)
+            saved += 1
+            measured += outcome.result.quality.verdict != "fail"
+        else:
+            printing.error(outcome)
+    if not saved:
+        raise typer.Exit(2)
+    try:
+        write_measurements(out)
+    except OSError as error:
+        printing.error(
+            f"{error.filename} cannot be written ({error.strerror}). Is it open in a spreadsheet? "
+            "Each case's results are saved, and the next run adds them to the table."
+        )
+        raise typer.Exit(1) from error
+    raise typer.Exit(int(measured < len(paths)))
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # A console that lacks a name's letters must not end the run.
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="brainlens")
+    except (brainlens.BrainlensError, OSError, MemoryError) as error:
+        printing.error(str(error) or "There is not enough memory.")
+        sys.exit(2)

@@ -1,0 +1,70 @@
+"""Results as terminal text."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from brainlens.models.model import Model
+    from brainlens.results.result import Result
+
+
+def error(message: object) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+
+
+def result_text(result: "Result", folder: Path) -> str:
+    from brainlens.results.report import describe
+
+    marks = [f"quality {result.quality.verdict}"]
+    marks += ["measured by force"] * result.forced
+    marks += [f"{name} edited" for name, mask in result.masks.items() if mask.edited]
+    rows = describe(result) if result.masks else []
+    return "\n".join(
+        [
+            f"{folder.name}: {', '.join(marks)}",
+            *(f"  {reason}" for reason in result.quality.reasons),
+            *_columns([*rows, ("Report", str(folder / "report.html"))]),
+        ]
+    )
+
+
+def series_text(found: list[dict[str, Any]]) -> str:
+    lines = []
+    for row in found:
+        lines.append(row["name"] + (f" ({row['description']})" if row["description"] else ""))
+        facts = [("Sequence", row["sequence"] or "not recognized")]
+        if row["error"]:
+            facts.append(("Error", row["error"]))
+        else:
+            volumes = f", {row['volumes']} volumes" if row["volumes"] > 1 else ""
+            facts.append(("Size", " × ".join(map(str, row["shape"])) + volumes))
+        if row["spacing_mm"]:
+            facts.append(("Voxels", " × ".join(f"{mm:.3g}" for mm in row["spacing_mm"]) + " mm"))
+        lines += _columns(facts)
+    return "\n".join(lines)
+
+
+def scores_text(scores: dict[str, Any]) -> str:
+    sources = scores["by_source"]
+    lines = []
+    for title, group in ({"All": scores} | sources if len(sources) > 1 else sources).items():
+        lines.append(f"{title}, {scores['split']} split, {group['cases']} cases")
+        lines += _columns([(k, f"{v:.3f}") for k, v in group["scores"].items() if v is not None])
+    return "\n".join(lines)
+
+
+def model_text(model: "Model") -> str:
+    card = model.card
+    rows = [
+        (f"Dice on {score.data} {score.split}", f"{score.value:.3f} ({score.cases} cases)")
+        for score in card.scores
+        if score.name == "dice"
+    ]
+    trained = ("Trained", f"{sum(card.steps.values())} steps on {card.training_cases} cases")
+    return "\n".join([f"Model saved in {model.folder}", *_columns([trained, *rows])])
+
+
+def _columns(rows: list[tuple[str, str]]) -> list[str]:
+    width = max((len(name) for name, _ in rows), default=0)
+    return [f"  {name:<{width}}  {value}" for name, value in rows]

@@ -1,0 +1,13 @@
+"""The errors that brainlens shows to its users."""
+
+
+class BrainlensError(Exception):
+    """Something that the user can fix. The message names the cause."""
+
+
+class InputError(BrainlensError):
+    """A scan, a mask or a data set cannot be read as what it should be."""
+
+
+class ModelError(BrainlensError):
+    """A model folder is missing, damaged or unfit for the job."""

@@ -1,0 +1,95 @@
+"""Moving images between grids."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+from scipy import ndimage
+
+from brainlens.image.image import Grid, Image
+
+_SAME_VOXEL = 2e-3
+
+
+def resample(image: Image, grid: Grid) -> Image:
+    """Interpolate linearly onto `grid`, averaging where its voxels are larger.
+
+    Values outside the image are 0. This is for intensities and probabilities, not labels.
+    """
+    orientation = io_orientation(np.linalg.solve(grid.affine, image.affine))
+    image = Image(
+        apply_orientation(image.data, orientation),
+        image.affine @ inv_ornt_aff(orientation, image.data.shape),
+    )
+    mapping = np.linalg.solve(image.affine, grid.affine)
+    steps = np.diag(mapping)[:3]
+    if (abs(mapping[:3, :3] - np.diag(steps)) @ grid.shape).max() < 10 * _SAME_VOXEL:
+        return Image(_resample_axes(image.data, grid.shape, steps, mapping[:3, 3]), grid.affine)
+
+    widths = np.linalg.norm(mapping[:3, :3], axis=1)
+    data = image.data.astype(np.float32, copy=False)
+    if widths.max() > 1.3:
+        data = ndimage.gaussian_filter(data, np.sqrt(np.maximum(widths**2 - 1, 0) / 12))
+    data = ndimage.affine_transform(
+        data, mapping, output_shape=grid.shape, order=1, mode="grid-constant"
+    )
+    return Image(data, grid.affine)
+
+
+def _resample_axes(
+    data: np.ndarray, shape: tuple[int, ...], steps: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """One matrix product an axis, which is many times faster than interpolating voxel by voxel."""
+    weights = [_overlaps(*axis) for axis in zip(data.shape, shape, steps, starts, strict=True)]
+    if not all(matrix.any() for matrix in weights):
+        return np.zeros(shape, np.float32)
+    written = tuple(_span(matrix.sum(1)) for matrix in weights)
+    read = tuple(_span(matrix.sum(0)) for matrix in weights)
+    data = data[read].astype(np.float32, copy=False)
+    for axis in np.argsort(-steps, kind="stable"):
+        matrix = weights[axis][written[axis], read[axis]]
+        if not np.array_equal(matrix, np.eye(len(matrix))):
+            data = np.moveaxis(np.tensordot(matrix, data, (1, axis)), 0, axis)
+    result = np.zeros(shape, np.float32)
+    result[written] = data
+    return result
+
+
+def _overlaps(size: int, new_size: int, step: float, start: float) -> np.ndarray:
+    """The share of each new voxel (row) that each old one (column) covers."""
+    centers = start + step * np.arange(new_size)[:, None]
+    width = max(step, 1.0)
+    overlaps = np.clip((width + 1) / 2 - abs(centers - np.arange(size)), 0, 1)
+    overlaps[overlaps < _SAME_VOXEL] = 0
+    inside = (centers >= -0.5) & (centers <= size - 0.5)
+    totals = np.maximum(overlaps.sum(1, keepdims=True), _SAME_VOXEL)
+    return (inside * overlaps / totals).astype(np.float32)
+
+
+def _span(weights: np.ndarray) -> slice:
+    found = np.flatnonzero(weights)
+    return slice(found[0], found[-1] + 1)
+
+
+def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
+    """Each voxel's likeliest label on `grid`. Label 0 takes the probability that is left.
+
+    The probabilities are resampled, not the labels, so that outlines stay smooth.
+    """
+    labels = np.zeros(grid.shape, np.min_scalar_type(max(probabilities, default=0)))
+    if not probabilities:
+        return Image(labels, grid.affine)
+    # Only the part of the grid that the maps reach is worth computing.
+    reach = grid.to_voxels(np.vstack([image.grid.corners_mm for image in probabilities.values()]))
+    low = np.clip(np.floor(reach.min(0)), 0, np.array(grid.shape) - 1).astype(int)
+    high = np.clip(np.ceil(reach.max(0)) + 1, low + 1, grid.shape).astype(int)
+    window = grid.window(low, high - low)
+    winner = np.zeros(window.shape, labels.dtype)
+    best, total = np.zeros((2, *window.shape), np.float32)
+    for value, image in probabilities.items():
+        probability = resample(image, window).data
+        winner[probability > best] = value
+        np.maximum(best, probability, out=best)
+        total += probability
+    labels[tuple(map(slice, low, high))] = winner * (best > 1 - total)
+    return Image(labels, grid.affine)

@@ -1,0 +1,1 @@
+"""Files to images and back: formats, series and data sets."""

@@ -1,0 +1,151 @@
+"""Finding the series in a file, a folder or a zip."""
+
+import json
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from brainlens.errors import InputError
+from brainlens.image.image import Image
+from brainlens.io.dicom import convert_dicom
+from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture
+from brainlens.io.sequences import SEQUENCES, sequence_from_name, sequence_from_tags
+from brainlens.io.tables import read_table
+from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, read_volumes
+
+MAX_UNZIPPED_BYTES = 4 * 10**9
+MAX_ZIPPED_FILES = 100_000
+FILE_SUFFIXES = (*NIBABEL_SUFFIXES, *ITK_SUFFIXES, *PICTURE_SUFFIXES)
+CHANNEL_FILE = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")  # nnU-Net's names
+
+
+@dataclass(frozen=True)
+class Series:
+    """One image series, not yet read. `id` is what a `series.csv` knows it by."""
+
+    id: str
+    name: str
+    file: Path
+    sequence: str | None
+    description: str = ""
+    derived: bool = False
+    problem: str | None = None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.file.name.lower().endswith(PICTURE_SUFFIXES)
+
+    def read(self) -> list[Image]:
+        if self.problem:
+            raise InputError(f"{self.name}: {self.problem}.")
+        try:
+            return [read_picture(self.file)] if self.is_picture else read_volumes(self.file)
+        except InputError as error:
+            raise InputError(str(error).replace(str(self.file), self.name)) from error
+
+
+def plain_name(path: Path) -> str:
+    """The name less its extension."""
+    if path.is_dir():
+        return path.resolve().name
+    for suffix in (*FILE_SUFFIXES, ".zip", ".dcm", ".ima"):
+        if path.name.lower().endswith(suffix):
+            return path.name[: -len(suffix)]
+    return path.name
+
+
+@contextmanager
+def open_series(path: Path, corrections: Path | None = None) -> Iterator[list[Series]]:
+    """The series at `path`, readable until the block ends. `corrections` is a `series.csv`."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    with tempfile.TemporaryDirectory(prefix="brainlens-") as scratch:
+        found = _find(path, Path(scratch))
+        if not found:
+            empty = path.is_file() and not path.stat().st_size
+            cause = "is empty" if empty else "holds no DICOM, NIfTI, MGZ, NRRD, MHA or picture"
+            raise InputError(f"{path} {cause}.")
+        yield _corrected(found, corrections) if corrections else found
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The files under a folder that are volumes or pictures by their names."""
+    return sorted(
+        path
+        for path in folder.rglob("[!.]*")
+        if path.name.lower().endswith(FILE_SUFFIXES)
+        and path.suffix.lower() != ".img"  # Its .hdr stands for the pair.
+        and path.is_file()
+    )
+
+
+def _find(path: Path, scratch: Path) -> list[Series]:
+    root = path
+    if path.is_file() and path.suffix.lower() == ".zip":
+        root = _unzip(path, scratch / "unzipped")
+    elif path.is_file() and path.name.lower().endswith(FILE_SUFFIXES):
+        return [_file_series(path, path)]
+    files = image_files(root) if root.is_dir() else []
+    return [
+        *(_file_series(file, path / file.relative_to(root)) for file in files),
+        *(
+            Series(
+                id=series.key,
+                name=f"{path} series {series.tags.get('SeriesNumber', '?')}",
+                file=series.nifti,
+                sequence=sequence_from_tags(series.tags),
+                description=series.tags.get("SeriesDescription", ""),
+                derived="DERIVED" in series.tags.get("ImageType", []),
+                problem=series.problem,
+            )
+            for series in convert_dicom(root, scratch, path)
+        ),
+    ]
+
+
+def _file_series(file: Path, shown: Path) -> Series:
+    name = plain_name(file)
+    described = file.absolute().parent.parent / "dataset.json"
+    if (match := CHANNEL_FILE.fullmatch(name)) and described.is_file():
+        try:
+            channels = json.loads(described.read_bytes()).get("channel_names", {})
+        except ValueError as error:
+            raise InputError(f"{described} is not valid JSON: {error}") from error
+        name = channels.get(str(int(match["channel"])), name)
+    return Series(str(shown.resolve()), str(shown), file, sequence_from_name(name))
+
+
+def _unzip(path: Path, folder: Path) -> Path:
+    folder.mkdir()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            size = sum(member.file_size for member in members)
+            if size > MAX_UNZIPPED_BYTES or len(members) > MAX_ZIPPED_FILES:
+                raise InputError(
+                    f"{path} unpacks to {size:,} bytes in {len(members):,} files. The limit is "
+                    f"{MAX_UNZIPPED_BYTES:,} bytes and {MAX_ZIPPED_FILES:,} files."
+                )
+            archive.extractall(folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be unzipped: {error}") from error
+    return folder
+
+
+def _corrected(found: list[Series], corrections: Path) -> list[Series]:
+    spellings = {sequence.lower(): sequence for sequence in SEQUENCES}
+    chosen = {}
+    for key, row in read_table(corrections).items():
+        typed = row.get("sequence", "")
+        if typed and typed.lower() not in spellings:
+            raise InputError(
+                f"{corrections}: {typed!r} is not a sequence. "
+                f"Use one of {', '.join(SEQUENCES)}, or leave the cell empty."
+            )
+        chosen[key] = spellings.get(typed.lower())
+    return [replace(s, sequence=chosen[s.id]) if s.id in chosen else s for s in found]

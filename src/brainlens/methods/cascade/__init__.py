@@ -1,0 +1,1 @@
+"""Three networks for T1 anatomy: one finds the head, two label what is inside."""

@@ -1,0 +1,67 @@
+"""Measuring how well a scan lent itself to the cascade."""
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from brainlens.image.image import Image
+from brainlens.image.resample import resample
+from brainlens.measure.volumes import volume_ml
+from brainlens.methods.cascade import geometry
+from brainlens.methods.cascade.locate import Head
+from brainlens.methods.prediction import HeadFindings
+
+_EVERY_OTHER = np.s_[::2, ::2, ::2]
+
+
+def has_skull(smooth: Image, head: Head) -> bool:
+    """Whether bone and scalp show 8 to 14 mm above the brain."""
+    inside = head.inside.data > 0.5
+    values = resample(smooth, head.inside.grid).data
+    depth_mm = ndimage.distance_transform_edt(~inside) * geometry.HEAD_MM
+    shell = (depth_mm > 7) & (depth_mm < 15)
+    return bool(np.percentile(values[shell], 70) > 0.25 * np.median(values[inside]))
+
+
+def examine(
+    image: Image,
+    head: Head,
+    maps: dict[str, Image],
+    template_brain_mm: np.ndarray,
+    *,
+    skull: bool,
+) -> HeadFindings:
+    """`image` is the flattened scan, on the grid of the tissue `maps`."""
+    values, gray, white = (x.data[_EVERY_OTHER] for x in (image, maps["gray"], maps["white"]))
+    gray_level, white_level = (np.average(values, weights=p**2 + 1e-12) for p in (gray, white))
+    deep_white = ndimage.binary_erosion(white > 0.5)
+    steps = abs(image.data[1::2, 1::2, 1::2] - values)[deep_white]
+    # For Gaussian noise the median difference between two voxels is 0.954 sigma.
+    sigma = np.median(steps) / 0.954 if steps.size else np.inf
+    brain = gray + white
+    undecided = np.minimum(gray, white).sum() / max(brain.sum(), 1)
+
+    expected = head.inside.grid.to_voxels(apply_affine(head.template_to_world, template_brain_mm))
+    present = ndimage.map_coordinates(head.inside.data, expected.T, order=1) > 0.3
+    return HeadFindings(
+        size_ml=volume_ml(head.inside),
+        other_contrast=float(head.kinds[geometry.OTHER_CONTRAST]),
+        misoriented=float(head.kinds[geometry.MISORIENTED]),
+        shape_error_mm=head.shape_error_mm,
+        missing_share=float(1 - present.mean()),
+        cut_cm2=_cut_cm2(values, brain),
+        has_skull=skull,
+        gray_to_white=float(gray_level / max(white_level, 1e-6)),
+        noise=float(sigma / max(white_level - gray_level, 1e-6)),
+        undecided_share=float(undecided),
+    )
+
+
+def _cut_cm2(values: np.ndarray, brain: np.ndarray) -> float:
+    """The largest area over which bright tissue ends against nothing, in one plane."""
+    solid, empty = (brain > 0.5) & (values > 0.5), values < 0.02
+    areas = []
+    for axis in range(3):
+        near, far = np.moveaxis(solid, axis, 0), np.moveaxis(empty, axis, 0)
+        areas += [(near[1:] & far[:-1]).sum((1, 2)).max(), (near[:-1] & far[1:]).sum((1, 2)).max()]
+    return float(max(areas) * (2 * geometry.FINE_MM) ** 2 / 100)

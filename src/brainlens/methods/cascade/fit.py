@@ -1,0 +1,118 @@
+"""Training the cascade's three networks."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from nibabel.affines import from_matvec
+from torch import Tensor
+from torch.nn import functional
+
+from brainlens.image.image import Grid
+from brainlens.image.resample import resample
+from brainlens.io.datasets import Dataset
+from brainlens.methods.cascade import geometry
+from brainlens.methods.cascade.fine_examples import FineExamples
+from brainlens.methods.cascade.locator_examples import LocatorExamples
+from brainlens.methods.cascade.subjects import (
+    HIPPOCAMPI,
+    Subject,
+    load_subjects,
+    template_hippocampus_mm,
+)
+from brainlens.models.card import Label, Recipe
+from brainlens.models.settings import TrainingRun
+from brainlens.nets.unet import UNet
+from brainlens.training.export import export_onnx
+from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.losses import cross_entropy, dice_loss
+
+NETWORKS: dict[str, Callable[[], UNet]] = {
+    "locator": partial(UNet, 3, 1, 7, (24, 40, 64), halved=True, bottom_layers=2),
+    "tissue": partial(UNet, 3, 1, 3, (24, 32, 48), halved=True, bottom_layers=1),
+    "hippocampus": partial(UNet, 3, 1, 5, (24, 48, 64), halved=True, bottom_layers=1),
+}
+BUDGET_SHARES = {"locator": 0.25, "tissue": 0.4, "hippocampus": 0.35}
+_LABELS = {"gray": 1, "white": 2, "csf": 3, "hippocampus_left": 17, "hippocampus_right": 53}
+
+
+def lessons(subjects: list[Subject], seed: int) -> list[Lesson]:
+    fine = FineExamples(subjects, seed)
+    return [
+        Lesson("locator", LocatorExamples(subjects).draw, _locator_loss, 3, 6e-3),
+        Lesson("tissue", fine.tissue, _tissue_loss, 2, 6e-3),
+        Lesson("hippocampus", fine.hippocampus, _hippocampus_loss, 3, 6e-3),
+    ]
+
+
+def fit(dataset: Dataset, run: TrainingRun) -> Recipe:
+    subjects = load_subjects(dataset)
+    steps = {}
+    for lesson in lessons(subjects, run.seed):
+        budget = run.budget.part(BUDGET_SHARES[lesson.name])
+        network, steps[lesson.name] = fit_network(
+            NETWORKS[lesson.name], lesson, budget, run.checkpoints, run.seed
+        )
+        export_onnx(network, (1, *geometry.HIPPOCAMPUS_SHAPE), run.folder / f"{lesson.name}.onnx")
+    np.savez_compressed(
+        run.folder / "template.npz",
+        hippocampus_mm=template_hippocampus_mm(subjects),
+        brain_mm=_template_brain_mm(subjects),
+    )
+    return Recipe(
+        stages=list(NETWORKS),
+        spacing_mm=[geometry.FINE_MM] * 3,
+        labels=[
+            Label(
+                name=role,
+                value=value,
+                roles=[role],
+                within=_LABELS["gray"] if value in HIPPOCAMPI else None,
+            )
+            for role, value in _LABELS.items()
+        ],
+        steps=steps,
+        training_cases=len(subjects),
+        notes=[
+            "Tissue borders follow the data's manual labels, and intracranial volume its "
+            "whole-head labels. Values are not interchangeable with FreeSurfer's."
+        ],
+    )
+
+
+def _template_brain_mm(subjects: list[Subject]) -> np.ndarray:
+    """Points 6 mm apart that lie inside nearly every subject's labels."""
+    lattice = Grid((41, 41, 41), from_matvec(6 * np.eye(3), [-120.0] * 3))
+    masks = [
+        resample(
+            s.mask(s.structures > 0), Grid(lattice.shape, s.template_to_world @ lattice.affine)
+        )
+        for s in subjects
+    ]
+    shared = np.mean([mask.data for mask in masks], axis=0) > 0.9
+    return lattice.to_world(np.argwhere(shared)).astype(np.float32)
+
+
+def _locator_loss(outputs: Tensor, shares: Tensor, places: Tensor) -> Tensor:
+    logits, found = outputs.split([geometry.LOCATOR_CLASSES, 3], dim=1)
+    # The outline is judged apart from the kind of scan, whose errors would drown it.
+    inside_logit = logits[:, 1:].logsumexp(1) - logits[:, geometry.OUTSIDE]
+    outline = functional.binary_cross_entropy_with_logits(inside_logit, 1 - shares[:, 0])
+    weights = shares[:, geometry.T1 : geometry.T1 + 1]
+    misplaced = functional.smooth_l1_loss(found, places, reduction="none", beta=0.05) * weights
+    return 8 * outline + cross_entropy(logits[:, 1:], shares[:, 1:]) + 4 * misplaced.mean()
+
+
+def _tissue_loss(logits: Tensor, shares: Tensor, exact: Tensor) -> Tensor:
+    logs = logits.log_softmax(1)
+    to_shares = -(logs * shares).sum(1).mean((1, 2, 3))
+    to_allowed = -(logs.exp() * shares).sum(1).clamp_min(1e-6).log().mean((1, 2, 3))
+    return torch.where(exact, to_shares, 0.5 * to_allowed).mean()
+
+
+def _hippocampus_loss(logits: Tensor, shares: Tensor) -> Tensor:
+    own = slice(geometry.HIPPOCAMPUS, geometry.HIPPOCAMPUS + 1)
+    return 0.5 * cross_entropy(logits, shares) + dice_loss(
+        logits.softmax(1)[:, own], shares[:, own]
+    )

@@ -1,0 +1,84 @@
+"""The cascade's prediction: find the head, then label tissues and hippocampi at 1 mm."""
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+
+from brainlens.image.align import scale_of
+from brainlens.image.image import Grid, Image
+from brainlens.image.resample import resample
+from brainlens.methods.cascade import geometry
+from brainlens.methods.cascade.findings import examine, has_skull
+from brainlens.methods.cascade.locate import Head, locate
+from brainlens.methods.prediction import HeadFindings, Prediction, softmax
+from brainlens.models.model import Model
+from brainlens.stages.intensity import zero_background
+from brainlens.stages.regions import largest_part
+
+_LARGEST_HEAD_MM = 280
+_ROAM_VOXELS = 8
+# One view for each way that the network's 2 mm lattice can fall along any two axes.
+_VIEW_SHIFTS = ((0, 0, 0), (-1, 1, -2), (2, -1, 1), (1, -2, -1))
+
+
+def predict(model: Model, channels: list[Image]) -> Prediction:
+    scan = channels[0].with_data(zero_background(channels[0].data)).canonical()
+    smooth = geometry.smooth_head(scan)
+    head = locate(model, smooth)
+    if head is None or head.inside.grid.extent_mm.max() > _LARGEST_HEAD_MM:
+        return Prediction({}, head=HeadFindings(size_ml=0))
+    points_mm = head.inside.with_data(head.inside.data > 0.3).points_mm()
+    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 4, geometry.STRIDE)
+    image = geometry.flatten(scan, smooth, head.inside, grid)
+
+    skull = has_skull(smooth, head)
+    maps = _tissues(model, image, head, skull=skull)
+    template = model.arrays("template")
+    for role, side in (("hippocampus_left", 1), ("hippocampus_right", -1)):
+        maps[role] = _hippocampus(model, image, head, template["hippocampus_mm"], side)
+    findings = examine(image, head, maps, template["brain_mm"], skull=skull)
+    return Prediction({label.value: maps[label.name] for label in model.card.labels}, head=findings)
+
+
+def _tissues(model: Model, image: Image, head: Head, *, skull: bool) -> dict[str, Image]:
+    _, gray, white = softmax(model.run("tissue", image.data[None, None])[0])
+    coarse = resample(head.inside, image.grid).data
+    # Scalp and muscle can pass for cortex up close, so the coarse pass has a veto.
+    allowed = np.clip(coarse * 12 - 0.4, 0, 1)
+    gray *= allowed
+    white *= allowed
+    if skull:
+        inside = np.clip(coarse * 5 - 2, 0, 1)
+    else:
+        inside = allowed * ((image.data > 0.1) | (coarse > 0.95))
+    csf = np.maximum(inside - gray - white, 0)
+    return {
+        "gray": image.with_data(gray),
+        "white": image.with_data(white),
+        "csf": image.with_data(csf),
+    }
+
+
+def _hippocampus(model: Model, image: Image, head: Head, left_mm: np.ndarray, side: int) -> Image:
+    """The network knows only left hippocampi, so the right one is read through a mirror."""
+    pose, size = head.template_to_world, np.array(geometry.HIPPOCAMPUS_SHAPE)
+    axes = pose[:3, :3] / scale_of(pose) * [side, 1, 1]
+    shape = size + 2 * _ROAM_VOXELS
+    corner = apply_affine(pose, left_mm * [side, 1, 1]) - axes @ (shape - 1) / 2
+    grid = Grid(tuple(shape.tolist()), from_matvec(axes, corner))
+    region = resample(image, grid).data
+
+    def average_over(starts: np.ndarray) -> np.ndarray:
+        total = np.zeros(grid.shape, np.float32)
+        for start in starts:
+            box = tuple(map(slice, start, start + size))
+            logits = model.run("hippocampus", region[box][None, None])[0]
+            total[box] += softmax(logits)[geometry.HIPPOCAMPUS]
+        return total / len(starts)
+
+    first = average_over(np.full((1, 3), _ROAM_VOXELS))
+    start = np.round(np.array(ndimage.center_of_mass(first**2 + 1e-12)) - (size - 1) / 2)
+    start = np.clip(start, 2, 2 * _ROAM_VOXELS - 2).astype(int)
+    probability = average_over(start + _VIEW_SHIFTS)
+    near = ndimage.maximum_filter(largest_part(probability > 0.2), 5)
+    return Image(probability * near, grid.affine)

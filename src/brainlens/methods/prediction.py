@@ -1,0 +1,58 @@
+"""What every method gives back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from brainlens.image.image import Grid, Image
+from brainlens.image.resample import most_likely_labels
+from brainlens.models.card import Label
+
+
+@dataclass(frozen=True)
+class HeadFindings:
+    """What a method saw of the head as a whole. The quality verdict is made from it."""
+
+    size_ml: float
+    # Shares of the head that look like each kind of scan.
+    other_contrast: float = 0
+    misoriented: float = 0
+    # How far its parts lie from where a brain of this pose and size would have them.
+    shape_error_mm: float = 0
+    missing_share: float = 0
+    cut_cm2: float = 0
+    has_skull: bool = False
+    gray_to_white: float = 0
+    # As a share of the difference between gray and white matter.
+    noise: float = 0
+    # The share of the brain that could be either of the two.
+    undecided_share: float = 0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Probability maps by label value, each on the grid that its method worked on."""
+
+    maps: dict[int, Image]
+    head: HeadFindings | None = None
+
+    def label_map(self, labels: list[Label], grid: Grid) -> Image:
+        inner = {label.value for label in labels if label.within}
+        below = most_likely_labels({v: p for v, p in self.maps.items() if v not in inner}, grid)
+        above = most_likely_labels({v: p for v, p in self.maps.items() if v in inner}, grid)
+        return below.with_data(np.where(above.data, above.data, below.data))
+
+    def by_role(self, labels: list[Label], role: str) -> Image | None:
+        """The summed probability of the labels that have this role, if any has."""
+        maps = [self.maps[x.value] for x in labels if role in x.roles and x.value in self.maps]
+        if not maps:
+            return None
+        return maps[0].with_data(sum((part.data for part in maps[1:]), maps[0].data))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Over the first axis, in place. The floor keeps slow denormal numbers out."""
+    logits -= logits.max(0)
+    np.exp(np.maximum(logits, -20, out=logits), out=logits)
+    logits /= logits.sum(0)
+    return logits

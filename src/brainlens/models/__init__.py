@@ -1,0 +1,1 @@
+"""The model folder and its runtime, which needs no torch."""

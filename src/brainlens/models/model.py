@@ -1,0 +1,98 @@
+"""A model folder, opened: its card and its networks."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from brainlens.errors import ModelError
+from brainlens.io.atomic import write_files
+from brainlens.models.card import Card
+
+CARD_FILE = "model.json"
+_SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclass
+class Model:
+    folder: Path
+    card: Card
+    _sessions: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def sha256(self) -> str:
+        """Identifies the weights."""
+        files = sorted([*self.folder.glob("*.onnx"), *self.folder.glob("*.npz")])
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    def described(self) -> dict[str, Any]:
+        return self.card.model_dump() | {"sha256": self.sha256}
+
+    def run(self, network: str, images: np.ndarray) -> np.ndarray:
+        """A network's output for (batch, channels, *sides)."""
+        if network not in self._sessions:
+            self._sessions[network] = _open_session(self.folder / f"{network}.onnx")
+        feed = {"images": np.ascontiguousarray(images, np.float32)}
+        return self._sessions[network].run(None, feed)[0]
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(self.folder / f"{name}.npz", allow_pickle=False) as stored:
+            return dict(stored)
+
+    def save_card(self) -> None:
+        write_files({self.folder / CARD_FILE: self.card.model_dump_json(indent=2) + "\n"})
+
+
+ModelSource = str | os.PathLike[str] | Model
+
+
+def open_model(source: ModelSource) -> Model:
+    """Open a model folder, or a shipped model by its task's name."""
+    if isinstance(source, Model):
+        return source
+    folder = Path(source)
+    if not (folder / CARD_FILE).is_file():
+        if str(source) in os.listdir(_SHIPPED):
+            return shipped_model(str(source))
+        raise ModelError(f"{folder} is not a model folder: it has no {CARD_FILE}.")
+    try:
+        stored = json.loads((folder / CARD_FILE).read_bytes())
+        return Model(folder, Card.model_validate(stored))
+    except ValidationError as error:
+        fields = [".".join(map(str, problem["loc"])) for problem in error.errors()]
+        if "format" in fields:
+            raise ModelError(f"{folder} needs a newer version of brainlens.") from error
+        raise ModelError(f"{folder / CARD_FILE} has wrong entries: {', '.join(fields)}") from error
+    except ValueError as error:
+        raise ModelError(f"{folder / CARD_FILE} is not valid JSON: {error}") from error
+
+
+@cache
+def shipped_model(task: str) -> Model:
+    return open_model(_SHIPPED / task)
+
+
+def _open_session(path: Path) -> Any:
+    # ONNX Runtime reads this at import, and would otherwise send usage data.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # Left alone it takes every core of the machine, also those allotted to other jobs.
+    if hasattr(os, "sched_getaffinity"):
+        options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
+    # Spinning threads would take the cores from the steps between networks.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = False
+    try:
+        return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no narrower base class.
+        raise ModelError(f"{path} is missing or damaged: {error}") from error

@@ -1,0 +1,74 @@
+"""A plain U-Net for 2-D and 3-D."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+_LAYERS = {
+    2: (nn.Conv2d, nn.ConvTranspose2d, nn.BatchNorm2d),
+    3: (nn.Conv3d, nn.ConvTranspose3d, nn.BatchNorm3d),
+}
+
+
+def conv_block(ndim: int, before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Module:
+    conv, _, norm = _LAYERS[ndim]
+    return nn.Sequential(
+        conv(before, after, kernel, stride, padding=1, bias=False),
+        norm(after),
+        nn.ReLU(inplace=True),
+    )
+
+
+class UNet(nn.Module):
+    """U-Net with additive skips and batch norm. It returns logits on the input's grid.
+
+    With `halved`, the first layer halves the grid and the last one restores it, so that the
+    same width costs an eighth in 3-D. Each side of the input must be a multiple of `stride`.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        channels: int,
+        outputs: int,
+        widths: Sequence[int],
+        *,
+        halved: bool = False,
+        bottom_layers: int = 0,
+    ) -> None:
+        super().__init__()
+        conv, up, _ = _LAYERS[ndim]
+        top, bottom = widths[0], widths[-1]
+        self.ndim, self.channels = ndim, channels
+        self.stride = 2 ** (len(widths) - 1 + halved)
+        stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
+        self.top = nn.Sequential(stem, conv_block(ndim, top, top))
+        self.down = nn.ModuleList(
+            nn.Sequential(
+                conv_block(ndim, fine, coarse, stride=2), conv_block(ndim, coarse, coarse)
+            )
+            for fine, coarse in pairwise(widths)
+        )
+        self.bottom = nn.Sequential(
+            *(conv_block(ndim, bottom, bottom) for _ in range(bottom_layers))
+        )
+        rising = list(pairwise(reversed(widths)))
+        self.up = nn.ModuleList(up(coarse, fine, 2, 2) for coarse, fine in rising)
+        self.merge = nn.ModuleList(conv_block(ndim, fine, fine) for _, fine in rising)
+        self.head = up(top, outputs, 2, 2) if halved else conv(top, outputs, 1)
+        # Channels-last convolutions train a third faster on a CPU.
+        layout = torch.channels_last_3d if ndim == 3 else torch.channels_last
+        self.to(memory_format=layout)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.top(images)
+        skips = []
+        for down in self.down:
+            skips.append(features)
+            features = down(features)
+        features = self.bottom(features)
+        for up, merge in zip(self.up, self.merge, strict=True):
+            features = merge(up(features) + skips.pop())
+        return self.head(features)

@@ -1,0 +1,1 @@
+"""A result, its files and its report."""

@@ -1,0 +1,71 @@
+"""Mask files, and knowing when a user has corrected one."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from brainlens.errors import InputError
+from brainlens.image.image import Image
+from brainlens.image.resample import resample
+from brainlens.io.pictures import picture_description, png_bytes, read_picture
+from brainlens.io.tables import format_table
+from brainlens.io.volumes import nifti_description, nifti_gz_bytes, only_volume, read_volumes
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Labels on the input's grid, with a name for each value."""
+
+    image: Image
+    labels: dict[int, str]
+    edited: bool = False
+
+    def files(self, path: Path) -> dict[Path, bytes | str]:
+        """The table of label names, and the mask unless it is the user's own."""
+        rows = [{"index": value, "name": name} for value, name in self.labels.items()]
+        files: dict[Path, bytes | str] = {label_table_path(path): format_table(rows, "\t")}
+        if not self.edited:
+            encode = png_bytes if path.suffix == ".png" else nifti_gz_bytes
+            files[path] = encode(self.image, _stamp(self.image.data))
+        return files
+
+    def corrected_at(self, path: Path) -> "Mask | None":
+        """The user's correction of this mask, if that is what lies at `path`."""
+        if not is_edited(path):
+            return None
+        saved, grid = _read(path)[0], self.image.grid
+        if not saved.canonical().grid.matches(self.image.canonical().grid):
+            raise InputError(f"{path} was edited and no longer lies on the scan's grid.")
+        values = resample(saved, grid).data.round()
+        if unknown := np.setdiff1d(values, [0, *self.labels]).tolist():
+            raise InputError(
+                f"{path} was edited and holds the value {unknown[0]:g}. "
+                f"Its labels are 0 and {', '.join(map(str, self.labels))}."
+            )
+        if np.array_equal(values, self.image.data):
+            return None
+        return replace(self, image=self.image.with_data(values.astype(np.uint16)), edited=True)
+
+
+def label_table_path(path: Path) -> Path:
+    return path.with_name(path.name.split(".")[0] + ".tsv")
+
+
+def is_edited(path: Path) -> bool:
+    """Each mask carries a digest of its own voxels, which any change to them breaks."""
+    if not path.exists():
+        return False
+    image, description = _read(path)
+    return description != _stamp(image.data)
+
+
+def _read(path: Path) -> tuple[Image, str]:
+    if path.suffix == ".png":
+        return read_picture(path, labels=True), picture_description(path)
+    return only_volume(read_volumes(path), str(path)), nifti_description(path)
+
+
+def _stamp(labels: np.ndarray) -> str:
+    return "brainlens " + hashlib.sha256(np.ravel(labels, "F").data).hexdigest()[:32]

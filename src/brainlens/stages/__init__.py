@@ -1,0 +1,1 @@
+"""Steps that methods share. Arrays go in and arrays come out."""

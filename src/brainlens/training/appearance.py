@@ -1,0 +1,86 @@
+"""Intensity augmentation: how scanners and protocols differ. Images are (channels, *sides)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainlens.training.warp import upsample
+
+
+def smooth_noise(shape: Sequence[int], knots: int, rng: np.random.Generator) -> Tensor:
+    """A field of deviation near 1 that varies about `knots` times along each side."""
+    coarse = rng.standard_normal((1, *[knots] * len(shape)), np.float32)
+    return 1.5 * upsample(torch.from_numpy(coarse), shape)[0]
+
+
+def shade(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    """Multiply each channel by its own coil bias."""
+    fields = [smooth_noise(image.shape[1:], int(rng.integers(2, 4)), rng) for _ in image]
+    return image * torch.exp(torch.stack(fields) * rng.uniform(0, strength))
+
+
+def bend_contrast(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    """Apply a random curve that keeps 0, 1 and the order of intensities."""
+    gammas = np.exp(rng.triangular(-1, 0, 1, len(image)) * strength)
+    return torch.stack([c.clamp_min(1e-6) ** g for c, g in zip(image, gammas, strict=True)])
+
+
+def filter_axis(image: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
+    weights = torch.from_numpy(matrix).float()
+    return (image.movedim(axis + 1, -1) @ weights.T).movedim(-1, axis + 1)
+
+
+def blur(image: Tensor, sigmas: Sequence[float]) -> Tensor:
+    for axis, sigma in enumerate(sigmas):
+        positions = np.arange(image.shape[axis + 1])
+        image = filter_axis(image, axis, _gaussian_rows(positions, len(positions), sigma))
+    return image
+
+
+def coarsen(image: Tensor, factors: Sequence[float], rng: np.random.Generator) -> Tensor:
+    """Acquire with voxels `factors` times as long, and interpolate back."""
+    for axis, factor in enumerate(factors):
+        if factor > 1:
+            size = image.shape[axis + 1]
+            centers = np.arange(-rng.uniform(0, factor), size + factor, factor)
+            acquire = _gaussian_rows(centers, size, factor * rng.uniform(0.2, 0.4))
+            restore = np.clip(1 - abs(np.arange(size)[:, None] - centers) / factor, 0, 1)
+            image = filter_axis(image, axis, restore @ acquire)
+    return image
+
+
+def _gaussian_rows(centers: np.ndarray, size: int, sigma: float) -> np.ndarray:
+    squares = np.square((np.clip(centers, 0, size - 1)[:, None] - np.arange(size)) / sigma)
+    # Denormal weights would slow the product a hundredfold.
+    rows = np.where(squares < 25, np.exp(-squares / 2), 0)
+    return rows / rows.sum(1, keepdims=True)
+
+
+def sharpen(image: Tensor, amount: float) -> Tensor:
+    return (image + amount * (image - blur(image, [0.8] * (image.ndim - 1)))).clamp_min(0)
+
+
+def add_noise(image: Tensor, sigma: float, rng: np.random.Generator) -> Tensor:
+    """Rician noise, as magnitude images have."""
+    real, imaginary = torch.from_numpy(rng.standard_normal((2, *image.shape), np.float32)) * sigma
+    return torch.hypot(image + real, imaginary)
+
+
+def vary_scanner(image: Tensor, rng: np.random.Generator, strength: float = 1) -> Tensor:
+    """All of the above at random, for an image whose tissue is near 1."""
+    ndim = image.ndim - 1
+    image = shade(bend_contrast(image, 0.5 * strength, rng), 0.1 * strength, rng)
+    image = image * np.exp(rng.normal(0, 0.05 * strength))
+    if rng.random() < 0.35:
+        image = sharpen(image, rng.uniform(0, 2 * strength))
+    if rng.random() < 0.6:
+        image = add_noise(image, 0.09 * strength * rng.random() ** 1.5, rng)
+    chance = rng.random()
+    if chance < 0.18:
+        image = coarsen(image, [1 + 1.2 * strength * rng.random()] * ndim, rng)
+    elif chance < 0.3:
+        thick = np.arange(ndim) == rng.integers(ndim)
+        image = coarsen(image, list(1 + thick * 3 * strength * rng.random()), rng)
+    return (image + rng.normal(0, 0.02 * strength)).clamp_min(0)

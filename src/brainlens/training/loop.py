@@ -1,0 +1,103 @@
+"""The one training loop: it keeps to a budget and goes on from its checkpoint."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import Progress, TextColumn
+from torch import Tensor, nn
+
+from brainlens.errors import BrainlensError
+from brainlens.io.atomic import replacing
+from brainlens.models.settings import Budget
+
+_CHECKPOINT_EVERY_S = 30
+_WARM_UP_SHARE = 0.02
+_FROZEN_NORM_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a network learns from. `draw` gives an input and then the targets that `loss` takes."""
+
+    name: str
+    draw: Callable[[np.random.Generator], Sequence[Tensor]]
+    loss: Callable[..., Tensor]
+    batch_size: int
+    learning_rate: float = 8e-3
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def fit_network(
+    build: Callable[[], nn.Module], lesson: Lesson, budget: Budget, checkpoints: Path, seed: int
+) -> tuple[nn.Module, int]:
+    """Train with AdamW, its rate falling linearly to zero. Returns the network and its steps."""
+    torch.manual_seed(seed)
+    device = best_device()
+    network = build().to(device)
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.02, betas=(0.9, 0.99))
+    checkpoint = checkpoints / f"{lesson.name}.pt"
+    step, spent_s = 0, 0.0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, map_location=device, weights_only=True)
+        network.load_state_dict(state["network"])
+        optimizer.load_state_dict(state["optimizer"])
+        step, spent_s = state["step"], state["spent_s"]
+
+    def save() -> None:
+        state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
+        with replacing(checkpoint) as temporary:
+            torch.save({**state, "step": step, "spent_s": spent_s}, temporary)
+
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        bar = progress.add_task(lesson.name, total=1, note="")
+        started, saved_s, losses = time.monotonic() - spent_s, spent_s, []
+        while (done := budget.share_used(step, spent_s)) < 1:
+            _set_phase(network, optimizer, lesson.learning_rate, done)
+            # A generator for each step makes a resumed run draw what an unbroken one would.
+            losses.append(_step(network, optimizer, lesson, np.random.default_rng([seed, step])))
+            step, spent_s = step + 1, time.monotonic() - started
+            note = f"step {step}, loss {np.mean(losses):.4f}"
+            progress.update(bar, completed=budget.share_used(step, spent_s), note=note)
+            if spent_s - saved_s > _CHECKPOINT_EVERY_S:
+                save()
+                saved_s, losses = spent_s, []
+                if not progress.console.is_terminal:
+                    progress.console.print(f"{lesson.name}: {done:.0%}, {note}")
+    save()
+    return network.cpu().eval(), step
+
+
+def _set_phase(
+    network: nn.Module, optimizer: torch.optim.Optimizer, peak_rate: float, done: float
+) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = peak_rate * min(0.05 + done / _WARM_UP_SHARE, 1 - done)
+    # Small batches give noisy statistics, so the last steps use the ones that prediction will.
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+            module.train(done < 1 - _FROZEN_NORM_SHARE)
+
+
+def _step(
+    network: nn.Module, optimizer: torch.optim.Optimizer, lesson: Lesson, rng: np.random.Generator
+) -> float:
+    device = next(network.parameters()).device
+    examples = [lesson.draw(rng) for _ in range(lesson.batch_size)]
+    inputs, *targets = (torch.stack(parts).to(device) for parts in zip(*examples, strict=True))
+    loss = lesson.loss(network(inputs).contiguous(), *targets)
+    if not loss.isfinite():
+        raise BrainlensError(f"Training of {lesson.name} diverged. Try another --seed.")
+    optimizer.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(network.parameters(), 2)
+    optimizer.step()
+    return loss.item()

@@ -1,0 +1,118 @@
+"""Scans, DICOM series and data sets made for the tests."""
+
+import json
+
+import nibabel
+import numpy as np
+import PIL.Image
+import pydicom
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from scipy import ndimage
+
+PATIENT = {"PatientName": "Testperson^Zed", "PatientID": "ID77441", "PatientBirthDate": "19511203"}
+
+
+def like(image, data):
+    return nibabel.Nifti1Image(np.asarray(data, np.float32), image.affine)
+
+
+def save(path, data, affine=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(data, np.eye(4) if affine is None else affine), path)
+    return path
+
+
+def write_dicom(folder, data, affine, description="t1_mprage", number=1, **tags):
+    """One file a slice, in shuffled order and without extensions. Returns them in slice order."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lps = np.diag([-1, -1, 1, 1]) @ affine
+    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    series, paths = generate_uid(entropy_srcs=[str(folder), str(number)]), []
+    for index, name in enumerate(np.random.default_rng(0).permutation(data.shape[2])):
+        file = pydicom.Dataset()
+        file.file_meta = pydicom.dataset.FileMetaDataset()
+        file.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        file.set_pixel_data(np.ascontiguousarray(data[:, :, index].T, np.uint16), "MONOCHROME2", 16)
+        file.update(
+            PATIENT
+            | {
+                "SOPClassUID": MRImageStorage,
+                "SOPInstanceUID": f"{series[:50]}.{index + 1}",
+                "StudyInstanceUID": "1.2.3.4",
+                "SeriesInstanceUID": series,
+                "Modality": "MR",
+                "ImageType": ["ORIGINAL", "PRIMARY"],
+                "SeriesDescription": description,
+                "SeriesNumber": number,
+                "InstanceNumber": index + 1,
+                "PixelSpacing": spacing[1::-1].round(6).tolist(),
+                "SliceThickness": round(spacing[2], 6),
+                "ImageOrientationPatient": (lps[:3, :2] / spacing[:2]).T.ravel().round(6).tolist(),
+                "ImagePositionPatient": (lps @ [0, 0, index, 1])[:3].round(4).tolist(),
+            }
+            | tags
+        )
+        paths.append(folder / f"IM{number}_{name:04}")
+        file.save_as(paths[-1], enforce_file_format=True)
+    return paths
+
+
+def with_skull(brain):
+    """Shells of fluid, bone, marrow and scalp around a stripped brain, and the volume inside."""
+    data = np.pad(brain.get_fdata(), 12)
+    depth = ndimage.distance_transform_edt(~ndimage.binary_closing(data > 0, iterations=3))
+    white = np.percentile(data[data > 0], 85)
+    depths, levels = [0, 2, 3, 5, 6, 8, 9, 11, 15, 17], [2, 2, 1, 1, 6, 6, 1, 13, 11, 0]
+    head = np.where(data > 0, data, np.interp(depth, depths, levels) * white / 10)
+    inside_ml = (depth < 1).sum() * np.prod(brain.header.get_zooms()) / 1000
+    return like(brain, head), inside_ml
+
+
+def blobs(rng, shape):
+    """A bright ball and a dark one in noisy tissue, labelled 1 and 4."""
+    labels = np.zeros(shape, np.uint8)
+    places = np.moveaxis(np.indices(shape), 0, -1)
+    for value in (1, 4):
+        center = rng.uniform(0.25, 0.75, len(shape)) * shape
+        labels[np.linalg.norm(places - center, axis=-1) < min(shape) / 5] = value
+    image = np.select([labels == 1, labels == 4], [200, 30], 100) + rng.normal(0, 5, shape)
+    return image.astype(np.float32), labels
+
+
+def volume_dataset(root, cases=6, shape=(24, 24, 24), spacing=(1, 1, 1), channels=("T1",)):
+    rng, affine = np.random.default_rng(0), np.diag([*spacing, 1.0])
+    rows = ["id,patient,split"]
+    for number in range(cases):
+        image, labels = blobs(rng, shape)
+        for channel in range(len(channels)):
+            save(root / "imagesTr" / f"c{number}_{channel:04}.nii.gz", image, affine)
+        save(root / "labelsTr" / f"c{number}.nii.gz", labels, affine)
+        rows.append(f"c{number},p{number},{({0: 'test', 1: 'val'}).get(number, 'train')}")
+    (root / "cases.csv").write_text("\n".join(rows) + "\n")
+    described = {
+        "channel_names": dict(enumerate(channels)),
+        "labels": {"background": 0, "bright ball": 1, "dark ball": 4},
+        "file_ending": ".nii.gz",
+        "balls": {"ball": [1, 4]},
+    }
+    (root / "dataset.json").write_text(json.dumps(described))
+    return root
+
+
+def picture_dataset(root, cases=12):
+    """Pictures with a bright spot, a dark spot or neither."""
+    rng = np.random.default_rng(0)
+    root.mkdir(exist_ok=True)
+    rows = ["id,label,image,mask,split"]
+    for number in range(cases):
+        label, level = (("bright", 220), ("dark", 30), ("none", 110))[number % 3]
+        mask = (blobs(rng, (60, 80))[1] == 4) & (label != "none")
+        texture = ndimage.gaussian_filter(rng.normal(0, 20, mask.shape), 1)
+        picture = np.where(mask, level, 110) + texture
+        picture[:4] = 0
+        PIL.Image.fromarray(picture.astype(np.uint8)).save(root / f"{number}.png")
+        PIL.Image.fromarray(mask.astype(np.uint8) * 255).save(root / f"{number}_mask.png")
+        split = "test" if number < 3 else "train"
+        rows.append(f"{number},{label},{number}.png,{number}_mask.png,{split}")
+    (root / "cases.csv").write_text("\n".join(rows))
+    return root

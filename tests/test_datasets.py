@@ -1,0 +1,80 @@
+import nibabel
+import numpy as np
+import pytest
+from builders import save, volume_dataset
+
+from brainlens import InputError
+from brainlens.io.datasets import open_dataset
+
+
+@pytest.fixture
+def root(tmp_path):
+    return volume_dataset(tmp_path)
+
+
+def listing(root):
+    return [(case.name, case.patient, case.split) for case in open_dataset(root).cases]
+
+
+def rewrite_mask(root, change=lambda data: data, shift=0.0):
+    path = root / "labelsTr" / "c2.nii.gz"
+    data, affine = nibabel.load(path).get_fdata(), np.eye(4)
+    affine[0, 3] = shift
+    save(path, change(data), affine)
+    dataset = open_dataset(root)
+    return data, lambda: dataset.read(dataset.cases[2])[1].data
+
+
+def test_a_table_from_excel_reads_as_the_clean_one(root):
+    clean = listing(root)
+    text = (root / "cases.csv").read_text().replace(",", ";").replace("train", "Train ")
+    (root / "cases.csv").write_text(
+        "Our cases;;\n\n" + text.replace("id", "ID") + ";;\n", "utf-8-sig"
+    )
+    assert listing(root) == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("p2", "p0", "two splits.*p0"),
+        ("c3", "c2", "c2 twice"),
+        ("c3", "c9", "c9_0000"),
+        ("val", "dev", "'dev'"),
+    ],
+)
+def test_a_wrong_table_is_refused(root, old, new, message):
+    (root / "cases.csv").write_text((root / "cases.csv").read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        open_dataset(root)
+
+
+def test_without_splits_patients_stay_together(root):
+    (root / "cases.csv").write_text("id,patient\n" + "".join(f"c{n},p{n // 2}\n" for n in range(6)))
+    splits = [split for _, _, split in listing(root)]
+    assert splits[::2] == splits[1::2]
+    assert sorted(splits[::2]) == ["train", "train", "val"]
+
+
+def test_rounding_in_labels_and_headers_is_accepted(root):
+    clean, read = rewrite_mask(root, lambda data: data * 0.9999999998, shift=1e-7)
+    assert np.array_equal(read(), clean)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"shift": 3}, "c2.*same grid"), ({"change": lambda a: a * 2}, "c2.*2, 8")],
+)
+def test_wrong_labels_are_refused_by_case(root, options, message):
+    _, read = rewrite_mask(root, **options)
+    with pytest.raises(InputError, match=message):
+        read()
+
+
+def test_a_grouping_merges_labels(root):
+    plain = open_dataset(root)
+    merged = plain.grouped("balls")
+    assert merged.labels == {"ball": 1}
+    assert np.array_equal(
+        merged.read(merged.cases[0])[1].data, plain.read(plain.cases[0])[1].data > 0
+    )

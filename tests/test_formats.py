@@ -1,0 +1,197 @@
+import csv
+import gzip
+import json
+import zipfile
+
+import nibabel
+import numpy as np
+import PIL.Image
+import pytest
+import SimpleITK
+from builders import PATIENT, save, write_dicom
+
+import brainlens
+from brainlens.io.pictures import read_picture
+from brainlens.io.scans import load_scans
+from brainlens.io.sequences import sequence_from_name
+
+DATA = np.random.default_rng(0).integers(1, 999, (12, 14, 10)).astype(np.int16)
+AFFINE = np.array([[-1.0, 0, 0, 20], [0, 2, 0, -30], [0, 0, 3, 5], [0, 0, 0, 1]])
+
+
+def assert_is_the_volume(path, **options):
+    image = load_scans(path, ["T1"], **options)[0].image.canonical()
+    expected = nibabel.as_closest_canonical(nibabel.Nifti1Image(DATA, AFFINE))
+    assert np.allclose(image.data, expected.dataobj, atol=0.02)
+    assert np.allclose(image.affine, expected.affine, atol=1e-3)
+
+
+def test_real_series_match_their_references(real_data):
+    with (real_data / "formats" / "expected.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    assert len(rows) > 20
+    for row in rows:
+        (found,) = brainlens.info(real_data / "formats" / row["case"])
+        shape, spacing, center = (
+            [float(row[f"{k}_{a}"]) for a in "ras"] for k in ("n", "spacing", "com")
+        )
+        assert (found["shape"], found["volumes"]) == (shape, int(row["volumes"])), row["case"]
+        assert found["spacing_mm"] == pytest.approx(spacing, abs=1e-3), row["case"]
+        assert found["center_of_mass_mm"] == pytest.approx(center, abs=0.01), row["case"]
+        assert found["mean"] == pytest.approx(float(row["mean"]), rel=1e-4), row["case"]
+
+
+@pytest.mark.parametrize(
+    "kind", ["qform", "trailing axis", "big-endian", "slope", "nifti2", "meter", "micron"]
+)
+def test_untidy_nifti(tmp_path, kind):
+    image = nibabel.Nifti1Image(DATA[..., None] if kind == "trailing axis" else DATA, AFFINE)
+    if kind == "qform":
+        image.set_qform(AFFINE, 1)
+        image.set_sform(None, 0)
+    elif kind == "big-endian":
+        image = nibabel.Nifti1Image(DATA, AFFINE, image.header.as_byteswapped(">"))
+    elif kind == "slope":
+        image = nibabel.Nifti1Image(DATA.astype(float), AFFINE, dtype=np.int16)
+    elif kind == "nifti2":
+        image = nibabel.Nifti2Image(DATA, AFFINE)
+    elif kind in ("meter", "micron"):
+        scale = 1e-3 if kind == "meter" else 1e3
+        image = nibabel.Nifti1Image(DATA, np.diag([scale] * 3 + [1]) @ AFFINE)
+        image.header.set_xyzt_units(kind)
+    nibabel.save(image, tmp_path / "scan.nii.gz")
+    assert_is_the_volume(tmp_path / "scan.nii.gz")
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha", "a.mgz", "A.NII.GZ", "größe 脑.nrrd"])
+def test_other_formats(tmp_path, name):
+    source = save(tmp_path / "source.nii.gz", DATA, AFFINE)
+    if name == "a.mgz":
+        nibabel.save(nibabel.MGHImage(DATA, AFFINE), tmp_path / name)
+    elif name == "A.NII.GZ":
+        source.rename(tmp_path / name)
+    else:
+        SimpleITK.WriteImage(SimpleITK.ReadImage(source), tmp_path / name)
+    assert_is_the_volume(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda whole: b"", "is empty"),
+        (lambda whole: whole[: len(whole) // 2], "cut short"),
+        (lambda whole: whole[:-8] + bytes(8), "damaged"),
+        (lambda whole: b"not a scan", "cannot be read"),
+    ],
+)
+def test_damaged_files_are_named(tmp_path, cli, spoil, cause):
+    path = save(tmp_path / "scan.nii.gz", DATA)
+    path.write_bytes(spoil(path.read_bytes()))
+    finished = cli("anatomy", path, "-o", tmp_path / "out")
+    assert finished.status == 2
+    assert "scan.nii.gz" in finished.err
+    assert cause in finished.err
+
+
+def test_a_huge_header_is_refused_unread(tmp_path):
+    header = nibabel.Nifti1Image(DATA, AFFINE).header
+    header.set_data_shape((30000,) * 3)
+    (tmp_path / "huge.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(4)))
+    with pytest.raises(brainlens.InputError, match="The limit is"):
+        brainlens.info(tmp_path / "huge.nii.gz")
+
+
+def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("brainlens.io.series.MAX_UNZIPPED_BYTES", 1000)
+    with zipfile.ZipFile(tmp_path / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(2000))
+    with pytest.raises(brainlens.InputError, match="The limit is"):
+        brainlens.info(tmp_path / "big.zip")
+
+
+def test_a_fourth_axis_and_an_unknown_orientation_are_refused(tmp_path):
+    with pytest.raises(brainlens.InputError, match="3 volumes on its fourth axis"):
+        brainlens.anatomy(save(tmp_path / "four.nii", np.stack([DATA] * 3, -1)))
+    nibabel.save(nibabel.AnalyzeImage(DATA, AFFINE), tmp_path / "old.hdr")
+    with pytest.raises(brainlens.InputError, match="left cannot be told from right"):
+        brainlens.anatomy(tmp_path / "old.hdr")
+
+
+def test_the_t1_is_found_in_a_dicom_study(tmp_path):
+    study = tmp_path / "Studie ä 脑"
+    files = write_dicom(study / "a" / "b", DATA, AFFINE)
+    write_dicom(study / "a" / "b", DATA[::-1], AFFINE, "t2_tse", 2)
+    write_dicom(study, DATA[:, ::-1], AFFINE, "AAHead_Scout", 3)
+    write_dicom(study, DATA + 1, AFFINE, "t1_mprage_MPR_cor", 4, ImageType=["DERIVED", "SECONDARY"])
+    with zipfile.ZipFile(tmp_path / "study.zip", "w") as archive:
+        for path in study.rglob("*"):
+            archive.write(path, path.relative_to(tmp_path))
+    for given in (study, tmp_path / "study.zip", files[3]):
+        assert_is_the_volume(given)
+    described = brainlens.info(study)
+    assert [row["sequence"] for row in described] == ["T1", "T2", "localizer", "T1"]
+    assert not any(value in json.dumps(described) for value in PATIENT.values())
+
+
+def test_two_candidates_are_listed_until_the_user_chooses(tmp_path, cli):
+    write_dicom(tmp_path / "study", DATA[::-1], AFFINE, number=5)
+    write_dicom(tmp_path / "study", DATA, AFFINE, number=6)
+    with pytest.raises(brainlens.InputError, match=r"(?s)series 5.*series 6"):
+        brainlens.anatomy(tmp_path / "study")
+    table = tmp_path / "series.csv"
+    assert cli("info", tmp_path / "study", "--write", table).status == 0
+    table.write_text(table.read_text().replace("T1,", ",", 1).replace(",", ";"), "utf-8-sig")
+    assert_is_the_volume(tmp_path / "study", series=table)
+    assert cli("info", tmp_path / "study", "--write", table).status == 2
+
+
+def test_a_missing_slice_is_an_error(tmp_path):
+    write_dicom(tmp_path, DATA, AFFINE)[4].unlink()
+    with pytest.raises(brainlens.InputError, match="slice is missing"):
+        brainlens.anatomy(tmp_path)
+
+
+def test_gantry_tilt_keeps_things_in_place(tmp_path):
+    data, tilted = np.zeros((20, 30, 16), np.int16), AFFINE.copy()
+    data[8:12, 12:18, 9:13] = 500
+    tilted[1:3, 1] = 2 * np.cos(0.25), 2 * np.sin(0.25)
+    write_dicom(tmp_path, data, tilted)
+    expected = (tilted @ [9.5, 14.5, 10.5, 1])[:3]
+    assert brainlens.info(tmp_path)[0]["center_of_mass_mm"] == pytest.approx(expected, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "sequence"),
+    [
+        ("sub-01_T1w", "T1"),
+        ("sub-01_ce-gad_T1w", "T1c"),
+        ("sub-t1_ses-post_T2w", "T2"),
+        ("BraTS2021_00001_T1CE", "T1c"),
+        ("BraTS-GLI-00001-000-t1n", "T1"),
+        ("BraTS-GLI-00001-000-t2f", "FLAIR"),
+        ("BraTS2021_00001_seg", None),
+        ("Ax T1 FLAIR", "T1"),
+        ("AX T1 pre contrast", "T1"),
+        ("Sag T1 +C", "T1c"),
+        ("t2_tirm_tra_dark-fluid", "FLAIR"),
+        ("DWI_dir80_AP_ADC", "ADC"),
+        ("scan", None),
+    ],
+)
+def test_sequence_names(name, sequence):
+    assert sequence_from_name(name) == sequence
+
+
+@pytest.mark.parametrize("kind", ["RGB", "RGBA", "P", "16 bits", "turned"])
+def test_untidy_pictures(tmp_path, kind):
+    gray = (DATA[:, :, 0] // 4).astype(np.uint8)
+    picture, exif = PIL.Image.fromarray(gray), PIL.Image.Exif()
+    if kind == "turned":
+        picture, exif[0x0112] = picture.transpose(PIL.Image.Transpose.ROTATE_90), 6
+    elif kind == "16 bits":
+        picture = PIL.Image.fromarray(gray.astype(np.uint16) * 200)
+    else:
+        picture = picture.convert(kind)
+    picture.save(tmp_path / "a.PNG", exif=exif)
+    found = read_picture(tmp_path / "a.PNG").data[:, :, 0].T
+    assert np.array_equal(found // (200 if kind == "16 bits" else 1), gray)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from scipy.spatial import distance
+
+from brainlens.image.image import Image
+from brainlens.measure.pictures import describe_picture
+from brainlens.measure.scores import dice
+from brainlens.stages.intensity import bright_tissue_field, zero_background
+
+
+def test_a_known_shading_is_recovered():
+    x, y, z = np.meshgrid(*[np.linspace(-1, 1, 30)] * 3, indexing="ij")
+    shading = 700 * np.exp(0.4 * x - 0.2 * y * z + 0.2 * z**2)
+    tissue = np.random.default_rng(0).choice([0.3, 0.7, 1], x.shape, p=[0.1, 0.5, 0.4])
+    mask = x**2 + y**2 + z**2 < 1
+    ratio = (bright_tissue_field(tissue * shading, mask) / shading)[mask]
+    assert np.percentile(abs(ratio - 1), 95) < 0.03
+
+
+def test_a_brain_scaled_inside_its_mask_gets_a_dark_background():
+    data = np.zeros((20, 20, 20))
+    data[5:15, 5:15, 5:15] = np.random.default_rng(0).normal(0, 1, (10, 10, 10))
+    cleaned = zero_background(data)
+    assert not cleaned[data == 0].any()
+    assert np.corrcoef(cleaned[data != 0], data[data != 0])[0, 1] > 0.99
+
+
+def test_dice_agrees_with_scipy():
+    first, second = np.random.default_rng(0).random((2, 500)) > 0.6
+    assert dice(first, second) == pytest.approx(1 - distance.dice(first, second))
+    assert dice(first & False, second & False) is None
+
+
+def test_a_picture_gets_the_type_and_box_of_its_mask():
+    spot = np.zeros((40, 30, 1), np.float32)
+    spot[5:15, 20:24] = 1
+    maps = {"a": Image(0.1 * spot, np.eye(4)), "b": Image(0.8 * spot, np.eye(4))}
+    found = describe_picture(maps, maps["a"].grid)
+    assert found["type"] == "b"
+    assert found["probabilities"] == pytest.approx({"none": 0.1, "a": 0.1, "b": 0.8})
+    assert found["boxes"] == [{"xyxy": [5, 20, 15, 24], "type": "b", "score": 0.9}]
