@@ -151,6 +151,19 @@ def test_a_missing_slice_is_an_error(tmp_path):
         brainlens.anatomy(tmp_path)
 
 
+def test_a_last_slice_cut_short_is_an_error(tmp_path):
+    last = write_dicom(tmp_path, DATA, AFFINE)[-1]
+    last.write_bytes(last.read_bytes()[:-100])
+    with pytest.raises(brainlens.InputError, match="cut short"):
+        brainlens.anatomy(tmp_path)
+
+
+def test_second_copies_of_slices_count_once(tmp_path):
+    for path in write_dicom(tmp_path, DATA, AFFINE)[:3]:
+        path.with_name(f"{path.name} copy").write_bytes(path.read_bytes())
+    assert_is_the_volume(tmp_path)
+
+
 def test_gantry_tilt_keeps_things_in_place(tmp_path):
     data, tilted = np.zeros((20, 30, 16), np.int16), AFFINE.copy()
     data[8:12, 12:18, 9:13] = 500

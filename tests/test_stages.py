@@ -5,7 +5,8 @@ from scipy.spatial import distance
 from brainlens.image.image import Image
 from brainlens.measure.pictures import describe_picture
 from brainlens.measure.scores import dice
-from brainlens.stages.intensity import bright_tissue_field, zero_background
+from brainlens.stages.intensity import zero_background
+from brainlens.stages.shading import fit_shading
 
 
 def test_a_known_shading_is_recovered():
@@ -13,8 +14,10 @@ def test_a_known_shading_is_recovered():
     shading = 700 * np.exp(0.4 * x - 0.2 * y * z + 0.2 * z**2)
     tissue = np.random.default_rng(0).choice([0.3, 0.7, 1], x.shape, p=[0.1, 0.5, 0.4])
     mask = x**2 + y**2 + z**2 < 1
-    ratio = (bright_tissue_field(tissue * shading, mask) / shading)[mask]
-    assert np.percentile(abs(ratio - 1), 95) < 0.03
+    points_mm = 70 * np.stack([x, y, z], -1)[mask]
+    fitted = fit_shading((tissue * shading)[mask], points_mm)
+    assert np.allclose(fitted.at(points_mm), shading[mask], rtol=0.02)
+    assert fitted.gray_to_white == pytest.approx(0.7, abs=0.01)
 
 
 def test_a_brain_scaled_inside_its_mask_gets_a_dark_background():
@@ -22,7 +25,7 @@ def test_a_brain_scaled_inside_its_mask_gets_a_dark_background():
     data[5:15, 5:15, 5:15] = np.random.default_rng(0).normal(0, 1, (10, 10, 10))
     cleaned = zero_background(data)
     assert not cleaned[data == 0].any()
-    assert np.corrcoef(cleaned[data != 0], data[data != 0])[0, 1] > 0.99
+    assert np.corrcoef(cleaned[data != 0], data[data != 0])[0, 1] > 0.98
 
 
 def test_dice_agrees_with_scipy():

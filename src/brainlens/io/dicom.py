@@ -1,68 +1,140 @@
-"""DICOM series, converted by dcm2niix."""
+"""DICOM series. pydicom sorts and checks the files, and dcm2niix reads their voxels."""
 
 import hashlib
-import json
 import subprocess
 import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import dcm2niix
+import numpy as np
+from nibabel.affines import from_matvec
 
 from brainlens.errors import InputError
+from brainlens.image.image import Image
+from brainlens.io.volumes import check_size, read_volumes
 
-# Ignore the user's dcm2niix defaults, keep Philips' display scaling, and leave out the patient.
-_OPTIONS = ("-g", "i", "-p", "n", "-z", "n", "-b", "y", "-ba", "y", "-f", "%j")
-_NO_DICOM_FOUND = 2
+# No tag that tells who the patient is gets read.
+_TAGS = ["SeriesInstanceUID", "SOPInstanceUID", "SeriesNumber", "InstanceNumber", "SeriesDescription", "ProtocolName", "Modality", "ImageType", "ContrastBolusAgent", "EchoNumbers", "EchoTime", "InversionTime", "Rows", "Columns", "NumberOfFrames", "PixelSpacing", "ImagePositionPatient", "ImageOrientationPatient"]
+# Ignore the user's dcm2niix defaults, keep Philips' display scaling, and keep slices on axis 2.
+_OPTIONS = ("-g", "i", "-p", "n", "-x", "i", "-z", "n", "-b", "n", "-f", "series", "-s", "y")
+_PHASE_KINDS = {"P", "PHASE", "I", "IMAGINARY"}
+_LPS_TO_RAS = np.array([-1, -1, 1])
+Tags = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class ConvertedSeries:
+class DicomSeries:
     key: str  # Names the series wherever its files lie, without giving away its UID.
-    nifti: Path
-    tags: dict[str, Any]
-    problem: str | None
+    files: dict[Path, Tags]
+
+    @property
+    def tags(self) -> Tags:
+        return next(iter(self.files.values()))
+
+    def read(self, name: str) -> list[Image]:
+        frames = sum(tags.get("NumberOfFrames", 1) for tags in self.files.values())
+        check_size((self.tags["Rows"], self.tags["Columns"], 1, frames), name)
+        positions = self._slice_positions_mm(name)
+        volumes = _convert(self.files)
+        # dcm2niix passes over a file that it cannot read, and still reports success.
+        if sum(volume.data.shape[2] for volume in volumes) < len(self.files):
+            raise InputError(f"{name}: a DICOM file is cut short, damaged or in an unknown coding.")
+        if positions is None or volumes[0].data.shape[2] != len(positions):
+            return volumes
+        return [self._with_true_slice_axis(volume, positions) for volume in volumes]
+
+    def _slice_positions_mm(self, name: str) -> np.ndarray | None:
+        """The corners of the slices in order, for a stack of single-slice files."""
+        needed = {"ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"}
+        if "NumberOfFrames" in self.tags or "MOSAIC" in self.tags.get("ImageType", []):
+            return None
+        if not all(needed <= tags.keys() for tags in self.files.values()):
+            raise InputError(f"{name}: its DICOM files do not say where the slices lie.")
+        axes = np.array([tags["ImageOrientationPatient"] for tags in self.files.values()], float)
+        if np.ptp(axes, axis=0).max() > 0.01:
+            return None
+        corners = np.array([tags["ImagePositionPatient"] for tags in self.files.values()], float)
+        heights = corners @ np.cross(axes[0, :3], axes[0, 3:])
+        order = np.argsort(heights)
+        order = order[np.diff(heights[order], prepend=-np.inf) > 0.02]
+        if len(order) < 2:
+            return None
+        gaps = np.diff(heights[order])
+        if np.ptp(gaps) > 0.25 * np.median(gaps) or len(self.files) % len(order):
+            raise InputError(f"{name}: a slice is missing, or the slices are unevenly spaced.")
+        return corners[order]
+
+    def _with_true_slice_axis(self, volume: Image, corners_mm: np.ndarray) -> Image:
+        """With gantry tilt the slices step off their normal, which dcm2niix assumes they follow."""
+        step = (corners_mm[-1] - corners_mm[0]) / (len(corners_mm) - 1) * _LPS_TO_RAS
+        axes = volume.affine[:3, :3].copy()
+        axes[:, 2] = step * np.sign(step @ axes[:, 2])
+        sides = np.array([self.tags["Columns"], self.tags["Rows"]])
+        half_mm = (sides - 1) / 2 * np.array(self.tags["PixelSpacing"], float)[::-1]
+        directions = np.array(self.tags["ImageOrientationPatient"], float).reshape(2, 3)
+        center = (corners_mm.mean(0) + half_mm @ directions) * _LPS_TO_RAS
+        origin = center - axes @ (np.array(volume.data.shape) - 1) / 2
+        return Image(volume.data, from_matvec(axes, origin))
 
 
-def convert_dicom(path: Path, scratch: Path, shown: Path) -> list[ConvertedSeries]:
-    """Every series under a folder, or the whole series that one file belongs to.
-
-    The NIfTI files go under `scratch`. Errors name `shown`.
-    """
-    if path.is_dir():
-        return _convert(path, scratch, shown, "-d", "9")
-    alone = _convert(path, scratch, shown, "-s", "y")
-    if not alone:
-        return []
-    uid = alone[0].nifti.stem.split("_")[0]
-    beside = _convert(path.parent, scratch, shown, "-d", "0")
-    return [series for series in beside if series.nifti.stem.split("_")[0] == uid] or alone
-
-
-def _convert(path: Path, scratch: Path, shown: Path, *options: str) -> list[ConvertedSeries]:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    command = [dcm2niix.bin, *_OPTIONS, *options, "-o", str(folder), str(path.absolute())]
-    finished = subprocess.run(command, capture_output=True, check=False)
-    converted = [_describe(sidecar) for sidecar in sorted(folder.glob("*.json"))]
-    found = [series for series in converted if series.nifti.exists()]
-    if not found and path.is_dir() and finished.returncode not in (0, _NO_DICOM_FOUND):
-        # Its own messages are not passed on, since they can quote the patient's tags.
-        raise InputError(
-            f"{shown}: its DICOM files cannot be converted; they may be cut short or damaged "
-            f"(dcm2niix exit status {finished.returncode})."
-        )
-    return sorted(found, key=lambda series: series.tags.get("SeriesNumber", 0))
-
-
-def _describe(sidecar: Path) -> ConvertedSeries:
-    tags = json.loads(sidecar.read_text("utf-8", errors="replace"), strict=False)
-    stem = sidecar.stem
-    # dcm2niix fills a gap by interpolation and still reports success.
-    uneven = any(sidecar.parent.glob(f"{stem}*_Eq_1.nii"))
-    problem = "a slice is missing, or the slices are unevenly spaced" if uneven else None
-    untilted = sidecar.with_name(f"{stem}_Tilt_1.nii")
-    nifti = untilted if untilted.exists() else sidecar.with_suffix(".nii")
-    return ConvertedSeries(
-        "dicom-" + hashlib.sha256(stem.encode()).hexdigest()[:12], nifti, tags, problem
+def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
+    """The image series among these files. Echoes and phase images count as series of their own."""
+    groups: dict[str, dict[str, tuple[Path, Tags]]] = defaultdict(dict)
+    for path in filter(is_dicom, sorted(paths)):
+        tags = _read_tags(path)
+        if tags.keys() >= {"SeriesInstanceUID", "Rows", "Columns"}:
+            series = (tags["SeriesInstanceUID"], tags.get("EchoNumbers"), is_phase(tags))
+            # A second copy of a file has the same tags, and counts once.
+            groups[repr(series)].setdefault(repr(tags), (path, tags))
+    found = [
+        DicomSeries("dicom-" + hashlib.sha256(key.encode()).hexdigest()[:12], dict(files.values()))
+        for key, files in groups.items()
+    ]
+    return sorted(
+        found, key=lambda series: (f"{series.tags.get('SeriesNumber')!s:>12}", series.key)
     )
+
+
+def is_phase(tags: Tags) -> bool:
+    return not _PHASE_KINDS.isdisjoint(tags.get("ImageType", []))
+
+
+def is_dicom(path: Path) -> bool:
+    if not path.is_file() or path.name.startswith("._"):
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    # Old files have no preamble, and begin with the identifying group of tags.
+    return start[128:] == b"DICM" or start[:2] == b"\x08\x00"
+
+
+def _read_tags(path: Path) -> Tags:
+    import pydicom
+
+    try:
+        # pydicom's warnings quote tag values.
+        with warnings.catch_warnings(action="ignore"):
+            header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
+            return {element.keyword: element.value for element in header if not element.is_empty}
+    except Exception as error:  # A damaged header can fail in any of pydicom's parsers.
+        raise InputError(f"{path} is a damaged DICOM file.") from error
+
+
+def _convert(files: Iterable[Path]) -> list[Image]:
+    with tempfile.TemporaryDirectory(prefix="brainlens-") as scratch:
+        listing = Path(scratch, "files.txt")
+        listing.write_bytes(b"".join(bytes(path.absolute()) + b"\n" for path in files))
+        # Its messages are not passed on, since they can quote the patient's tags.
+        command = [dcm2niix.bin, *_OPTIONS, "-o", scratch, str(listing)]
+        subprocess.run(command, capture_output=True, check=False)
+        outputs = sorted(Path(scratch).glob("*.nii"))
+        # It writes resliced copies beside the original. Where it has taken a derived volume
+        # out of a diffusion series, the _ADC file is the whole series.
+        kept = [path for path in outputs if "_Tilt" not in path.name and "_Eq" not in path.name]
+        whole = [path for path in kept if path.stem.endswith("_ADC")]
+        return [volume for path in whole or kept for volume in read_volumes(path)]

@@ -33,18 +33,17 @@ def sequence_from_name(name: str) -> str | None:
 
 
 def sequence_from_tags(tags: Mapping[str, Any]) -> str | None:
-    """`tags` is a BIDS sidecar."""
+    """`tags` holds DICOM values by keyword."""
     kinds = set(tags.get("ImageType", []))
-    if tags.get("Modality", "MR") != "MR" or "PHASE" in kinds:
+    if tags.get("Modality", "MR") != "MR":
         return None
     if "LOCALIZER" in kinds:
         return "localizer"
     if "ADC" in kinds:
         return "ADC"
-    names = (tags.get("SeriesDescription", ""), tags.get("ProtocolName", ""))
-    sequence = sequence_from_name(names[0] or names[1])
-    inversion_s, echo_s = tags.get("InversionTime", 0), tags.get("EchoTime", 1)
-    if sequence is None and 0.3 < inversion_s < 1.4 and echo_s < 0.01:
+    sequence = sequence_from_name(str(tags.get("SeriesDescription", tags.get("ProtocolName", ""))))
+    inversion_ms, echo_ms = tags.get("InversionTime", 0), tags.get("EchoTime", 99)
+    if sequence is None and 300 < inversion_ms < 1400 and echo_ms < 10:
         sequence = "T1"
     agent = str(tags.get("ContrastBolusAgent", "")).lower() not in ("", "no", "none")
     return "T1c" if sequence == "T1" and agent else sequence

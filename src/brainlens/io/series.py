@@ -12,7 +12,7 @@ from pathlib import Path
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
-from brainlens.io.dicom import convert_dicom
+from brainlens.io.dicom import DicomSeries, find_dicom, is_phase
 from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture
 from brainlens.io.sequences import SEQUENCES, sequence_from_name, sequence_from_tags
 from brainlens.io.tables import read_table
@@ -30,23 +30,23 @@ class Series:
 
     id: str
     name: str
-    file: Path
+    source: Path | DicomSeries
     sequence: str | None
     description: str = ""
     derived: bool = False
-    problem: str | None = None
 
     @property
     def is_picture(self) -> bool:
-        return self.file.name.lower().endswith(PICTURE_SUFFIXES)
+        return isinstance(self.source, Path) and self.source.name.lower().endswith(PICTURE_SUFFIXES)
 
     def read(self) -> list[Image]:
-        if self.problem:
-            raise InputError(f"{self.name}: {self.problem}.")
+        if isinstance(self.source, DicomSeries):
+            return self.source.read(self.name)
         try:
-            return [read_picture(self.file)] if self.is_picture else read_volumes(self.file)
+            return [read_picture(self.source)] if self.is_picture else read_volumes(self.source)
         except InputError as error:
-            raise InputError(str(error).replace(str(self.file), self.name)) from error
+            # A file from a zip is named by its place in the zip.
+            raise InputError(str(error).replace(str(self.source), self.name)) from error
 
 
 def plain_name(path: Path) -> str:
@@ -85,27 +85,26 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def _find(path: Path, scratch: Path) -> list[Series]:
-    root = path
-    if path.is_file() and path.suffix.lower() == ".zip":
-        root = _unzip(path, scratch / "unzipped")
-    elif path.is_file() and path.name.lower().endswith(FILE_SUFFIXES):
-        return [_file_series(path, path)]
-    files = image_files(root) if root.is_dir() else []
-    return [
-        *(_file_series(file, path / file.relative_to(root)) for file in files),
-        *(
-            Series(
-                id=series.key,
-                name=f"{path} series {series.tags.get('SeriesNumber', '?')}",
-                file=series.nifti,
-                sequence=sequence_from_tags(series.tags),
-                description=series.tags.get("SeriesDescription", ""),
-                derived="DERIVED" in series.tags.get("ImageType", []),
-                problem=series.problem,
-            )
-            for series in convert_dicom(root, scratch, path)
-        ),
-    ]
+    root = _unzip(path, scratch) if path.is_file() and path.suffix.lower() == ".zip" else path
+    if root.is_dir():
+        files = [_file_series(file, path / file.relative_to(root)) for file in image_files(root)]
+        return files + [_dicom_series(found, path) for found in find_dicom(root.rglob("*"))]
+    if alone := find_dicom([path]):
+        # One DICOM file stands for the whole series that lies beside it.
+        beside = find_dicom(path.parent.iterdir())
+        return [_dicom_series(found, path) for found in beside if found.key == alone[0].key]
+    return [_file_series(path, path)] if path.name.lower().endswith(FILE_SUFFIXES) else []
+
+
+def _dicom_series(found: DicomSeries, shown: Path) -> Series:
+    return Series(
+        id=found.key,
+        name=f"{shown} series {found.tags.get('SeriesNumber', '?')}",
+        source=found,
+        sequence=None if is_phase(found.tags) else sequence_from_tags(found.tags),
+        description=str(found.tags.get("SeriesDescription", "")),
+        derived="DERIVED" in found.tags.get("ImageType", []),
+    )
 
 
 def _file_series(file: Path, shown: Path) -> Series:
@@ -121,7 +120,6 @@ def _file_series(file: Path, shown: Path) -> Series:
 
 
 def _unzip(path: Path, folder: Path) -> Path:
-    folder.mkdir()
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()

@@ -14,7 +14,8 @@ class HeadFindings:
     """What a method saw of the head as a whole. The quality verdict is made from it."""
 
     size_ml: float
-    # Shares of the head that look like each kind of scan.
+    # The probability of each kind of scan that is no upright T1.
+    no_brain: float = 0
     other_contrast: float = 0
     misoriented: float = 0
     # How far its parts lie from where a brain of this pose and size would have them.
@@ -22,7 +23,6 @@ class HeadFindings:
     missing_share: float = 0
     cut_cm2: float = 0
     has_skull: bool = False
-    gray_to_white: float = 0
     # As a share of the difference between gray and white matter.
     noise: float = 0
     # The share of the brain that could be either of the two.

@@ -25,7 +25,10 @@ class UNet(nn.Module):
     """U-Net with additive skips and batch norm. It returns logits on the input's grid.
 
     With `halved`, the first layer halves the grid and the last one restores it, so that the
-    same width costs an eighth in 3-D. Each side of the input must be a multiple of `stride`.
+    same width costs an eighth in 3-D. With `guided`, each logit is a line through the voxel's own
+    intensity, which brings back the fine borders that halving loses.
+
+    Each side of the input must be a multiple of `stride`.
     """
 
     def __init__(
@@ -36,12 +39,14 @@ class UNet(nn.Module):
         widths: Sequence[int],
         *,
         halved: bool = False,
+        guided: bool = False,
         bottom_layers: int = 0,
     ) -> None:
         super().__init__()
         conv, up, _ = _LAYERS[ndim]
         top, bottom = widths[0], widths[-1]
-        self.ndim, self.channels = ndim, channels
+        self.guided = guided
+        outputs *= 1 + guided
         self.stride = 2 ** (len(widths) - 1 + halved)
         stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
         self.top = nn.Sequential(stem, conv_block(ndim, top, top))
@@ -71,4 +76,7 @@ class UNet(nn.Module):
         features = self.bottom(features)
         for up, merge in zip(self.up, self.merge, strict=True):
             features = merge(up(features) + skips.pop())
-        return self.head(features)
+        if not self.guided:
+            return self.head(features)
+        offsets, slopes = self.head(features).chunk(2, dim=1)
+        return offsets + slopes * (4 * images[:, :1] - 3)

@@ -66,7 +66,7 @@ def _image_concerns(scan: Scan, head: HeadFindings) -> Iterator[Concern]:
         )
     elif voxel_mm > _FINE_VOXEL_MM:
         yield "check", f"Voxels of {voxel_mm:.1f} mm blur the cortex and the hippocampi."
-    if head.gray_to_white > 0.92 or head.noise > 1:
+    if head.noise > 1:
         yield (
             "fail",
             "Gray and white matter cannot be told apart: too little contrast for the noise.",

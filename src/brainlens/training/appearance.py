@@ -71,8 +71,8 @@ def add_noise(image: Tensor, sigma: float, rng: np.random.Generator) -> Tensor:
 def vary_scanner(image: Tensor, rng: np.random.Generator, strength: float = 1) -> Tensor:
     """All of the above at random, for an image whose tissue is near 1."""
     ndim = image.ndim - 1
-    image = shade(bend_contrast(image, 0.5 * strength, rng), 0.1 * strength, rng)
-    image = image * np.exp(rng.normal(0, 0.05 * strength))
+    image = shade(bend_contrast(image, 0.35 * strength, rng), 0.07 * strength, rng)
+    image = image * np.exp(rng.normal(0, 0.03 * strength))
     if rng.random() < 0.35:
         image = sharpen(image, rng.uniform(0, 2 * strength))
     if rng.random() < 0.6:

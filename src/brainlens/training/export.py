@@ -21,7 +21,7 @@ def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) ->
             temporary,
             input_names=["images"],
             output_names=["logits"],
-            dynamic_axes={"images": free_axes, "logits": free_axes},
+            dynamic_axes={"images": free_axes},
             opset_version=17,
             # Unfolded, the file keeps every trained tensor under its name.
             do_constant_folding=False,

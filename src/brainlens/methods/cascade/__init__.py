@@ -1,1 +1,1 @@
-"""Three networks for T1 anatomy: one finds the head, two label what is inside."""
+"""Four networks for T1 anatomy: two find and judge the head, and two label what is inside."""

@@ -45,13 +45,13 @@ def examine(
     present = ndimage.map_coordinates(head.inside.data, expected.T, order=1) > 0.3
     return HeadFindings(
         size_ml=volume_ml(head.inside),
+        no_brain=float(head.kinds[geometry.NO_BRAIN]),
         other_contrast=float(head.kinds[geometry.OTHER_CONTRAST]),
         misoriented=float(head.kinds[geometry.MISORIENTED]),
         shape_error_mm=head.shape_error_mm,
         missing_share=float(1 - present.mean()),
         cut_cm2=_cut_cm2(values, brain),
         has_skull=skull,
-        gray_to_white=float(gray_level / max(white_level, 1e-6)),
         noise=float(sigma / max(white_level - gray_level, 1e-6)),
         undecided_share=float(undecided),
     )

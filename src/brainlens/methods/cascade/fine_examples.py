@@ -15,7 +15,7 @@ from brainlens.methods.cascade.subjects import Subject
 from brainlens.training.appearance import blur, sharpen, smooth_noise, vary_scanner
 from brainlens.training.warp import Warp, read_at, read_labels_at, transform
 
-TISSUE_SHAPE = (64, 64, 64)
+TISSUE_SHAPE = (48, 48, 48)
 _HEADS_PER_BRAIN = 3
 # Structures whose brightness against the cortex differs most between protocols.
 _DEEP_GRAY = (10, 49, 12, 51, 13, 52, 11, 50)
@@ -37,6 +37,7 @@ class FineExamples:
 
     def __init__(self, subjects: list[Subject], seed: int) -> None:
         rng = np.random.default_rng(seed)
+        subjects = [subject.in_standard_contrast() for subject in subjects]
         envelopes = {subject.name: envelope_distance_mm(subject) for subject in subjects}
         donors = [subject for subject in subjects if not subject.stripped]
         sharpness = np.array([1 / donor.image.grid.voxel_ml for donor in donors])
@@ -57,6 +58,8 @@ class FineExamples:
             centers = np.argwhere(subject.classes[::3, ::3, ::3]) * 3
             tissues = np.array([NOT_BRAIN, GRAY, WHITE, GRAY, GRAY], np.uint8)[subject.classes]
             deep_gray = np.isin(subject.structures, _DEEP_GRAY)[None]
+            # The deep nuclei are small and hard, so they are drawn more often than their share.
+            centers = np.vstack([centers, np.argwhere(deep_gray[0, ::2, ::2, ::2]) * 2])
             self._sources.append(_Source(subject, layers, centers, tissues, deep_gray))
 
     def _pick(self, manual_share: float, rng: np.random.Generator) -> _Source:
@@ -65,9 +68,9 @@ class FineExamples:
         sharpness = np.array([s.subject.image.grid.voxel_ml**-0.8 for s in pool])
         return pool[rng.choice(len(pool), p=sharpness / sharpness.sum())]
 
-    def tissue(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """The image, each class's share, and whether the shares are exact or only allowed."""
-        source = self._pick(0.8, rng)
+    def tissue(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The image, each class's share, the classes allowed, and how far to trust the shares."""
+        source = self._pick(0.82, rng)
         subject = source.subject
         center = source.centers[rng.integers(len(source.centers))]
         # Most scans reach this network without being interpolated, so some patches must too.
@@ -83,10 +86,13 @@ class FineExamples:
         if subject.manual and rng.random() < 0.3:
             deep = read_at(source.deep_gray, voxels)
             image = image * (1 + blur(deep, [1] * 3) * rng.uniform(-0.1, 0.1))
+        allowed, trust = torch.ones_like(shares), 1.0
         if not subject.manual:
-            # Another protocol draws borders a millimetre away, so either neighbour is allowed.
-            shares = (blur(shares, [0.7] * 3) > 0.1).float()
-        return _acquire(image, rng), shares, torch.tensor(subject.manual)
+            # Software draws borders a millimetre away, so either neighbour is allowed. In large
+            # voxels that says too little, and its borders count for something.
+            allowed = (blur(shares, [0.7] * 3) > 0.1).float()
+            trust = 0.2 * float(subject.image.grid.spacing_mm.min() > 1.5)
+        return _acquire(image, rng), shares, allowed, torch.tensor(trust)
 
     def hippocampus(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """A left hippocampus, or a mirrored right one, in the template's pose."""
@@ -142,9 +148,9 @@ def _in_head(layers: Tensor, rng: np.random.Generator) -> Tensor:
 
 def _shift_contrast(image: Tensor, subject: Subject, rng: np.random.Generator) -> Tensor:
     """Move fluid and gray matter against white matter, as field strength and timing do."""
-    gray = rng.uniform(0.5, 0.82)
+    gray = rng.uniform(0.58, 0.74)
     before = np.array([0, 0.45 * subject.gray_level, subject.gray_level, subject.white_level, 4])
-    after = np.array([0, rng.uniform(0.2, 0.6) * gray, gray, 1, 4]) * subject.white_level
+    after = np.array([0, rng.uniform(0.15, 0.6) * gray, gray, 1, 4]) * subject.white_level
     return torch.from_numpy(np.interp(image.numpy(), before, after)).float()
 
 
@@ -180,5 +186,5 @@ def _waste(
 
 
 def _acquire(image: Tensor, rng: np.random.Generator) -> Tensor:
-    strength = 0.3 if rng.random() < 0.2 else 1
+    strength = 0.3 if rng.random() < 0.3 else 1
     return vary_scanner(image, rng, strength).clamp_max(geometry.MAX_INTENSITY)

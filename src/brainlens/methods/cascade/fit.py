@@ -1,20 +1,19 @@
-"""Training the cascade's three networks."""
+"""Training the cascade's four networks."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 from nibabel.affines import from_matvec
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from brainlens.image.image import Grid
 from brainlens.image.resample import resample
 from brainlens.io.datasets import Dataset
 from brainlens.methods.cascade import geometry
+from brainlens.methods.cascade.coarse_examples import CoarseExamples
 from brainlens.methods.cascade.fine_examples import FineExamples
-from brainlens.methods.cascade.locator_examples import LocatorExamples
 from brainlens.methods.cascade.subjects import (
     HIPPOCAMPI,
     Subject,
@@ -23,24 +22,27 @@ from brainlens.methods.cascade.subjects import (
 )
 from brainlens.models.card import Label, Recipe
 from brainlens.models.settings import TrainingRun
+from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
 from brainlens.training.export import export_onnx
 from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import cross_entropy, dice_loss
 
-NETWORKS: dict[str, Callable[[], UNet]] = {
-    "locator": partial(UNet, 3, 1, 7, (24, 40, 64), halved=True, bottom_layers=2),
-    "tissue": partial(UNet, 3, 1, 3, (24, 32, 48), halved=True, bottom_layers=1),
+NETWORKS: dict[str, Callable[[], nn.Module]] = {
+    "locator": partial(UNet, 3, 1, 4, (24, 40, 64), halved=True, bottom_layers=2),
+    "screen": partial(Classifier, 3, 2, 4, (16, 32, 48, 64)),
+    "tissue": partial(UNet, 3, 1, 3, (24, 32, 48), halved=True, guided=True, bottom_layers=1),
     "hippocampus": partial(UNet, 3, 1, 5, (24, 48, 64), halved=True, bottom_layers=1),
 }
-BUDGET_SHARES = {"locator": 0.25, "tissue": 0.4, "hippocampus": 0.35}
+BUDGET_SHARES = {"locator": 0.22, "screen": 0.05, "tissue": 0.62, "hippocampus": 0.11}
 _LABELS = {"gray": 1, "white": 2, "csf": 3, "hippocampus_left": 17, "hippocampus_right": 53}
 
 
 def lessons(subjects: list[Subject], seed: int) -> list[Lesson]:
-    fine = FineExamples(subjects, seed)
+    coarse, fine = CoarseExamples(subjects), FineExamples(subjects, seed)
     return [
-        Lesson("locator", LocatorExamples(subjects).draw, _locator_loss, 3, 6e-3),
+        Lesson("locator", coarse.locator, _locator_loss, 2, 5e-3),
+        Lesson("screen", coarse.screen, functional.cross_entropy, 8, 4e-3),
         Lesson("tissue", fine.tissue, _tissue_loss, 2, 6e-3),
         Lesson("hippocampus", fine.hippocampus, _hippocampus_loss, 3, 6e-3),
     ]
@@ -54,7 +56,8 @@ def fit(dataset: Dataset, run: TrainingRun) -> Recipe:
         network, steps[lesson.name] = fit_network(
             NETWORKS[lesson.name], lesson, budget, run.checkpoints, run.seed
         )
-        export_onnx(network, (1, *geometry.HIPPOCAMPUS_SHAPE), run.folder / f"{lesson.name}.onnx")
+        example = lesson.draw(np.random.default_rng(run.seed))[0]
+        export_onnx(network, tuple(example.shape), run.folder / f"{lesson.name}.onnx")
     np.savez_compressed(
         run.folder / "template.npz",
         hippocampus_mm=template_hippocampus_mm(subjects),
@@ -94,21 +97,17 @@ def _template_brain_mm(subjects: list[Subject]) -> np.ndarray:
     return lattice.to_world(np.argwhere(shared)).astype(np.float32)
 
 
-def _locator_loss(outputs: Tensor, shares: Tensor, places: Tensor) -> Tensor:
-    logits, found = outputs.split([geometry.LOCATOR_CLASSES, 3], dim=1)
-    # The outline is judged apart from the kind of scan, whose errors would drown it.
-    inside_logit = logits[:, 1:].logsumexp(1) - logits[:, geometry.OUTSIDE]
-    outline = functional.binary_cross_entropy_with_logits(inside_logit, 1 - shares[:, 0])
-    weights = shares[:, geometry.T1 : geometry.T1 + 1]
-    misplaced = functional.smooth_l1_loss(found, places, reduction="none", beta=0.05) * weights
-    return 8 * outline + cross_entropy(logits[:, 1:], shares[:, 1:]) + 4 * misplaced.mean()
+def _locator_loss(outputs: Tensor, inside: Tensor, places: Tensor, placed: Tensor) -> Tensor:
+    outline = functional.binary_cross_entropy_with_logits(outputs[:, :1], inside)
+    misplaced = functional.smooth_l1_loss(outputs[:, 1:], places, reduction="none", beta=0.05)
+    return 8 * outline + 10 * (misplaced * placed).mean()
 
 
-def _tissue_loss(logits: Tensor, shares: Tensor, exact: Tensor) -> Tensor:
+def _tissue_loss(logits: Tensor, shares: Tensor, allowed: Tensor, trust: Tensor) -> Tensor:
     logs = logits.log_softmax(1)
     to_shares = -(logs * shares).sum(1).mean((1, 2, 3))
-    to_allowed = -(logs.exp() * shares).sum(1).clamp_min(1e-6).log().mean((1, 2, 3))
-    return torch.where(exact, to_shares, 0.5 * to_allowed).mean()
+    to_allowed = -(logs.exp() * allowed).sum(1).clamp_min(1e-6).log().mean((1, 2, 3))
+    return (trust * to_shares + 0.5 * to_allowed).mean()
 
 
 def _hippocampus_loss(logits: Tensor, shares: Tensor) -> Tensor:

@@ -15,54 +15,65 @@ from brainlens.models.model import Model
 from brainlens.stages.intensity import scale_to_foreground
 from brainlens.stages.regions import largest_part
 
-_SMALLEST_HEAD_ML = 200
+_SIZE_ML = (200, 5000)
 # Shifts in locator voxels. Averaging over them takes out the effect of where the lattice falls.
-_VIEW_SHIFTS = ((0, 0, 0), (0.5, 1, 1.5), (1, 1.5, 0.5), (1.5, 0.5, 1))
+_VIEW_SHIFTS = np.array([(0, 0, 0), (0.5, 1, 1.5), (1, 1.5, 0.5), (1.5, 0.5, 1)]) - 0.75
 
 
 @dataclass(frozen=True)
 class Head:
     inside: Image  # The probability of lying within the skull, at 2 mm.
-    kinds: np.ndarray  # The share of the head in each of the locator's classes.
+    kinds: np.ndarray  # The probability of each of the screen network's classes.
     template_to_world: np.ndarray
     shape_error_mm: float
+
+
+@dataclass(frozen=True)
+class _View:
+    image: np.ndarray
+    inside: Image
+    # Each voxel within the skull: where it is, and where it belongs in the template.
+    world_mm: np.ndarray
+    template_mm: np.ndarray
+
+    @property
+    def size_ml(self) -> float:
+        return len(self.world_mm) * self.inside.grid.voxel_ml
 
 
 def locate(model: Model, head: Image) -> Head | None:
     """Search the whole of a `smooth_head`, then look again around what was found."""
     whole = head.grid.with_spacing(geometry.LOCATOR_MM)
-    searched = whole.around(whole.corners_mm, 2 * geometry.LOCATOR_MM, geometry.STRIDE)
-    classes, _ = _look(model, head, searched, mirror=False)
-    found = Image(largest_part(classes[geometry.OUTSIDE] < 0.5), searched.affine)
-    if found.data.sum() * searched.voxel_ml < _SMALLEST_HEAD_ML:
+    first = _look(model, head, whole.around(whole.corners_mm, 0, geometry.STRIDE), mirror=False)
+    if not _SIZE_ML[0] < first.size_ml < _SIZE_ML[1]:
+        return None
+    shape = np.array(geometry.COARSE_SHAPE)
+    middle = whole.to_voxels((first.world_mm.min(0) + first.world_mm.max(0)) / 2)
+    start = middle - (shape - 1) / 2
+    views = [
+        _look(model, head, whole.window(start + shift, shape), mirror=index % 2 == 1)
+        for index, shift in enumerate(_VIEW_SHIFTS)
+    ]
+    if any(view.size_ml < _SIZE_ML[0] for view in views):
         return None
 
-    window = searched.around(found.points_mm(), 24, geometry.STRIDE)
-    fine = head.grid.around(found.points_mm(), 16)
-    insides, kinds, template_mm, world_mm = [], [], [], []
-    for index, shift in enumerate(_VIEW_SHIFTS):
-        grid = window.window(np.subtract(shift, 0.75), window.shape)
-        classes, places_mm = _look(model, head, grid, mirror=index % 2 == 1)
-        core = largest_part(classes[geometry.OUTSIDE] < 0.5)
-        if core.sum() * grid.voxel_ml < _SMALLEST_HEAD_ML:
-            return None
-        near = ndimage.binary_dilation(ndimage.binary_fill_holes(core), iterations=2)
-        inside = Image((1 - classes[geometry.OUTSIDE]) * near, grid.affine)
-        insides.append(resample(inside, fine).data)
-        kinds.append(classes[:, core].sum(1) / classes[1:, core].sum())
-        template_mm.append(places_mm[:, core].T)
-        world_mm.append(grid.to_world(np.argwhere(core)))
-    template, world = np.vstack(template_mm), np.vstack(world_mm)
+    template = np.vstack([view.template_mm for view in views])
+    world = np.vstack([view.world_mm for view in views])
     pose = fit_similarity(template, world)
     errors_mm = np.linalg.norm(apply_affine(pose, template) - world, axis=1) / scale_of(pose)
-    inside = Image(np.mean(insides, axis=0), fine.affine)
-    return Head(inside, np.mean(kinds, axis=0), pose, float(errors_mm.mean()))
+    grid = head.grid.around(world, 16)
+    inside = np.mean([resample(view.inside, grid).data for view in views], axis=0)
+    screened = np.stack([geometry.screen_input(view.image, view.inside.data) for view in views])
+    kinds = softmax(model.run("screen", screened).mean(0))
+    return Head(Image(inside, grid.affine), kinds, pose, float(errors_mm.mean()))
 
 
-def _look(model: Model, head: Image, grid: Grid, *, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+def _look(model: Model, head: Image, grid: Grid, *, mirror: bool) -> _View:
     order = slice(None, None, -1 if mirror else 1)
     image = scale_to_foreground(resample(head, grid).data)
     outputs = model.run("locator", image[None, None, order])[0][:, order]
-    places_mm = outputs[geometry.LOCATOR_CLASSES :] * geometry.PLACE_UNIT_MM
-    places_mm[0] *= order.step
-    return softmax(outputs[: geometry.LOCATOR_CLASSES]), places_mm
+    inside = 1 / (1 + np.exp(-outputs[0].clip(-20, 20)))
+    core = largest_part(inside > 0.5)
+    inside *= ndimage.maximum_filter(core, 5)
+    template_mm = outputs[1:, core].T * geometry.PLACE_UNIT_MM * [order.step, 1, 1]
+    return _View(image, Image(inside, grid.affine), grid.to_world(np.argwhere(core)), template_mm)

@@ -15,7 +15,6 @@ from brainlens.models.model import Model
 from brainlens.stages.intensity import zero_background
 from brainlens.stages.regions import largest_part
 
-_LARGEST_HEAD_MM = 280
 _ROAM_VOXELS = 8
 # One view for each way that the network's 2 mm lattice can fall along any two axes.
 _VIEW_SHIFTS = ((0, 0, 0), (-1, 1, -2), (2, -1, 1), (1, -2, -1))
@@ -25,11 +24,11 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
     scan = channels[0].with_data(zero_background(channels[0].data)).canonical()
     smooth = geometry.smooth_head(scan)
     head = locate(model, smooth)
-    if head is None or head.inside.grid.extent_mm.max() > _LARGEST_HEAD_MM:
+    if head is None:
         return Prediction({}, head=HeadFindings(size_ml=0))
     points_mm = head.inside.with_data(head.inside.data > 0.3).points_mm()
     grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 4, geometry.STRIDE)
-    image = geometry.flatten(scan, smooth, head.inside, grid)
+    image = geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
 
     skull = has_skull(smooth, head)
     maps = _tissues(model, image, head, skull=skull)

@@ -33,6 +33,7 @@ class Subject:
     classes: np.ndarray
     gray_level: float
     white_level: float
+    gray_to_white: float  # As prediction would estimate it, without the labels.
     stripped: bool
     fills_skull: bool
     manual: bool
@@ -42,6 +43,15 @@ class Subject:
     @property
     def template_to_voxels(self) -> np.ndarray:
         return np.linalg.solve(self.image.affine, self.template_to_world)
+
+    def in_standard_contrast(self) -> "Subject":
+        power = geometry.contrast_power(self.gray_to_white)
+        return replace(
+            self,
+            image=geometry.standard_contrast(self.image, self.gray_to_white),
+            gray_level=self.gray_level**power,
+            white_level=self.white_level**power,
+        )
 
     def mask(self, data: np.ndarray) -> Image:
         return self.image.with_data(data.astype(np.float32))
@@ -90,7 +100,7 @@ def _load(dataset: Dataset, case: Case) -> Subject | None:
     stripped = bool(np.mean(scan.data[~inside.data] > 0) < 0.1)
     grid = labels.grid.around(inside.points_mm(), _MARGIN_MM) if stripped else labels.grid
     structures = resample(labels, grid).data.round().astype(np.uint16)
-    image = geometry.flatten(scan, geometry.smooth_head(scan), inside, grid)
+    image, gray_to_white = geometry.flatten(scan, inside, grid)
 
     classes = np.zeros(grid.shape, np.uint8)
     classes[np.isin(structures, dataset.roles["gray"])] = geometry.GRAY
@@ -106,6 +116,7 @@ def _load(dataset: Dataset, case: Case) -> Subject | None:
         classes=classes,
         gray_level=float(np.median(image.data[classes == geometry.GRAY])),
         white_level=float(np.median(image.data[classes == geometry.WHITE])),
+        gray_to_white=gray_to_white,
         stripped=stripped,
         fills_skull=not stripped and bool(np.mean(classes[surface] == geometry.NOT_BRAIN) > 0.05),
         manual=case.facts.get("labelled_by", "manual") == "manual",

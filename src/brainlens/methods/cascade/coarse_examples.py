@@ -1,4 +1,4 @@
-"""Training examples for the locator: heads at 4 mm in any pose, and what is no upright T1."""
+"""Training examples at 4 mm: heads in any pose, and scans that are no upright T1."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from brainlens.training import appearance
 from brainlens.training.appearance import smooth_noise
 from brainlens.training.warp import Warp, read_at, transform
 
-_SHAPE = geometry.LOCATOR_SHAPE
+_SHAPE = geometry.COARSE_SHAPE
 # Headers go wrong by flipping or swapping axes. A left-right flip cannot be seen.
 _WRONG_AXES = [
     np.eye(3)[list(order)] * signs
@@ -38,35 +38,47 @@ class _Source:
     stripped: bool
 
 
-class LocatorExamples:
+class CoarseExamples:
     def __init__(self, subjects: list[Subject]) -> None:
         self._sources = [_source(s) for s in subjects if s.stripped or s.fills_skull]
 
-    def draw(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """The image, each class's share, and each voxel's place in the template."""
-        stripped = rng.random() < 0.2
+    def locator(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The image, what lies within the skull, each voxel's place, and where that counts."""
+        kind = rng.choice(4, p=[0.02, 0.86, 0.08, 0.04])
+        image, inside, places = self._scan(kind, 12, rng)
+        inside = inside[None] * (kind != geometry.NO_BRAIN)
+        image = torch.from_numpy(scale_to_foreground(image.numpy())) * np.exp(rng.normal(0, 0.1))
+        placed = inside * (kind != geometry.MISORIENTED)
+        return image[None], inside, places.movedim(-1, 0) / geometry.PLACE_UNIT_MM, placed
+
+    def screen(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """What lies within a roughly found skull, and the kind of scan."""
+        kind = rng.choice(4, p=[0.1, 0.4, 0.28, 0.22])
+        image, inside, _ = self._scan(kind, 4, rng)
+        inside = inside * (1 + rng.uniform(0, 0.25) * smooth_noise(_SHAPE, 8, rng))
+        seen = geometry.screen_input(image.numpy(), inside.numpy())
+        return torch.from_numpy(seen), torch.tensor(kind)
+
+    def _scan(
+        self, kind: int, shift_mm: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        stripped = rng.random() < 0.25
         pool = [s for s in self._sources if s.stripped == stripped] or self._sources
         source = pool[rng.integers(len(pool))]
-        kind = rng.choice(geometry.LOCATOR_CLASSES, p=[0.05, 0.68, 0.15, 0.12])
-        offsets = Warp(42, 0.17, 0.08, 3).offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng)
-        places = offsets + torch.from_numpy(rng.normal(0, 14, 3)).float()
+        offsets = Warp(42, 0.17, 0.08, 2).offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng)
+        places = offsets + torch.from_numpy(rng.normal([0, 0, 5], shift_mm)).float()
         if kind == geometry.MISORIENTED:
             axes = _WRONG_AXES[rng.integers(3 if rng.random() < 0.6 else len(_WRONG_AXES))]
-            places = places @ torch.from_numpy(axes).float()
+            middle = places.mean((0, 1, 2))
+            places = (places - middle) @ torch.from_numpy(axes).float() + middle
         mirror = np.diag([rng.choice([-1.0, 1.0]), 1, 1, 1])
         layers = read_at(source.layers, transform(places, source.template_to_voxels @ mirror))
-        image, inside = _paint(layers, places, kind, source.stripped, rng), layers[4]
-        if kind == geometry.OUTSIDE:
+        if kind == geometry.NO_BRAIN:
             image = _no_brain(layers, offsets, rng)
-        image = _acquire(image, rng)
-        if rng.random() < 0.25:
-            seen = _field_of_view(rng)
-            image, inside = image * seen, inside * seen
-        shares = torch.zeros(geometry.LOCATOR_CLASSES, *_SHAPE)
-        shares[geometry.OUTSIDE] = 1 - inside
-        shares[kind] += inside
-        image = torch.from_numpy(scale_to_foreground(image.numpy())) * np.exp(rng.normal(0, 0.1))
-        return image[None], shares, places.movedim(-1, 0) / geometry.PLACE_UNIT_MM
+        else:
+            image = _paint(layers, places, kind, source.stripped, rng)
+        seen = _field_of_view(rng) if rng.random() < 0.2 else 1
+        return _acquire(image, rng) * seen, layers[4] * seen, places
 
 
 def _source(subject: Subject) -> _Source:
@@ -85,7 +97,7 @@ def _paint(
 ) -> Tensor:
     image, outside, gray, white, inside, seen = layers
     brain = image - outside
-    if kind == geometry.OTHER_CONTRAST or rng.random() < 0.4:
+    if kind == geometry.OTHER_CONTRAST or rng.random() < 0.5:
         other = kind == geometry.OTHER_CONTRAST
         ranges = _OTHER_LEVELS[rng.choice(3, p=[0.4, 0.45, 0.15])] if other else _T1_LEVELS
         fluid_level, gray_level, white_level = (rng.uniform(*limits) for limits in ranges)
@@ -121,7 +133,7 @@ def _ellipsoid(
 
 def _no_brain(layers: Tensor, offsets: Tensor, rng: np.random.Generator) -> Tensor:
     """Noise, a phantom of nested shapes, or a head filled with something else."""
-    texture = smooth_noise(_SHAPE, int(rng.integers(4, 57)), rng)
+    texture = smooth_noise(_SHAPE, int(rng.integers(4, 49)), rng)
     chance = rng.random()
     if chance < 0.2:
         return (1 + texture * rng.uniform(0.05, 0.6)).clamp_min(0)
@@ -155,6 +167,6 @@ def _acquire(image: Tensor, rng: np.random.Generator) -> Tensor:
 def _field_of_view(rng: np.random.Generator) -> Tensor:
     seen = torch.ones(_SHAPE)
     for axis in rng.integers(3, size=rng.integers(1, 4)):
-        depth = int(2 + 28 * rng.random() ** 2)
+        depth = int(2 + 24 * rng.random() ** 2)
         seen.narrow(axis, 0 if rng.random() < 0.5 else _SHAPE[axis] - depth, depth).zero_()
     return seen
