@@ -30,7 +30,7 @@ Series = Annotated[Path | None, Option(help="A corrected file from `info --write
 Force = Annotated[bool, Option("--force", help="Measure a scan that fails the quality checks.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or `anatomy`.")]
-DatasetFolder = Annotated[Path, Argument(help="A folder with a dataset.json or a cases.csv.")]
+_DATASET_HELP = "A folder with a dataset.json or a cases.csv."
 
 
 def _print_version(wanted: bool) -> None:
@@ -87,7 +87,7 @@ def info(
 
 @app.command()
 def train(
-    dataset: DatasetFolder,
+    datasets: Annotated[list[Path], Argument(help=_DATASET_HELP)],
     out: Annotated[Path, Option("--out", "-o", help="The folder for the model.")],
     method: Annotated[str, Option(help="unet, or cascade for T1 anatomy.")] = "unet",
     minutes: Annotated[float, Option(help="How long to train.")] = 10,
@@ -97,7 +97,7 @@ def train(
 ) -> None:
     """Train a model. The same command resumes an interrupted run."""
     model = brainlens.train(
-        dataset, out, method=method, minutes=minutes, steps=steps, labels=labels, seed=seed
+        datasets, out, method=method, minutes=minutes, steps=steps, labels=labels, seed=seed
     )
     print(printing.model_text(model))
 
@@ -122,7 +122,7 @@ def predict(
 @app.command()
 def evaluate(
     model: ModelName,
-    dataset: DatasetFolder,
+    dataset: Annotated[Path, Argument(help=_DATASET_HELP)],
     split: Annotated[str, Option(help="train, val or test.")] = "test",
     as_json: Json = False,
     record: Annotated[bool, Option("--record", help="Add the scores to the model's card.")] = False,

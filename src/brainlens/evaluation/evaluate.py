@@ -45,7 +45,7 @@ def score(model: Model, data: Dataset, split: str) -> dict[str, Any]:
     rows = [
         {
             "case": case.name,
-            "source": case.facts.get("source", data.root.resolve().name),
+            "source": case.facts.get("source", data.name),
             "scores": _score_case(model, data, case, order, truths),
         }
         for case in cases

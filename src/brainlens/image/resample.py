@@ -45,14 +45,23 @@ def _resample_axes(
         return np.zeros(shape, np.float32)
     written = tuple(_span(matrix.sum(1)) for matrix in weights)
     read = tuple(_span(matrix.sum(0)) for matrix in weights)
-    data = data[read].astype(np.float32, copy=False)
-    for axis in np.argsort(-steps, kind="stable"):
+    # Working in the order in which the voxels lie in memory saves every transposing copy.
+    order = np.argsort([-abs(stride) for stride in data.strides], kind="stable")
+    data = np.ascontiguousarray(data[read].transpose(order), np.float32)
+    for position in np.argsort(-steps[order], kind="stable"):
+        axis = order[position]
         matrix = weights[axis][written[axis], read[axis]]
         if not np.array_equal(matrix, np.eye(len(matrix))):
-            data = np.moveaxis(np.tensordot(matrix, data, (1, axis)), 0, axis)
-    result = np.zeros(shape, np.float32)
-    result[written] = data
-    return result
+            data = _multiply_along(data, np.ascontiguousarray(matrix), position)
+    result = np.zeros([shape[axis] for axis in order], np.float32)
+    result[tuple(written[axis] for axis in order)] = data
+    return result.transpose(np.argsort(order))
+
+
+def _multiply_along(data: np.ndarray, matrix: np.ndarray, axis: int) -> np.ndarray:
+    if axis == 1:
+        return matrix @ data
+    return np.tensordot(matrix, data, 1) if axis == 0 else np.tensordot(data, matrix.T, 1)
 
 
 def _overlaps(size: int, new_size: int, step: float, start: float) -> np.ndarray:
@@ -76,7 +85,7 @@ def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
 
     The probabilities are resampled, not the labels, so that outlines stay smooth.
     """
-    labels = np.zeros(grid.shape, np.min_scalar_type(max(probabilities, default=0)))
+    labels = np.zeros(grid.shape, np.min_scalar_type(max(probabilities, default=0)), "F")
     if not probabilities:
         return Image(labels, grid.affine)
     # Only the part of the grid that the maps reach is worth computing.
@@ -84,12 +93,13 @@ def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
     low = np.clip(np.floor(reach.min(0)), 0, np.array(grid.shape) - 1).astype(int)
     high = np.clip(np.ceil(reach.max(0)) + 1, low + 1, grid.shape).astype(int)
     window = grid.window(low, high - low)
-    winner = np.zeros(window.shape, labels.dtype)
-    best, total = np.zeros((2, *window.shape), np.float32)
-    for value, image in probabilities.items():
-        probability = resample(image, window).data
-        winner[probability > best] = value
+    maps = ((value, resample(image, window).data) for value, image in probabilities.items())
+    value, best = next(maps)
+    winner, total = np.full_like(best, value, labels.dtype), best.copy("K")
+    for value, probability in maps:
+        np.copyto(winner, value, where=probability > best)
         np.maximum(best, probability, out=best)
         total += probability
-    labels[tuple(map(slice, low, high))] = winner * (best > 1 - total)
+    total += best
+    labels[tuple(map(slice, low, high))] = winner * (total > 1)
     return Image(labels, grid.affine)

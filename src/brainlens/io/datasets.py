@@ -61,6 +61,10 @@ class Dataset:
     relabelling: dict[int, int] | None = None
 
     @property
+    def name(self) -> str:
+        return self.root.resolve().name
+
+    @property
     def holds_pictures(self) -> bool:
         return self.cases[0].mask.name.lower().endswith(PICTURE_SUFFIXES)
 

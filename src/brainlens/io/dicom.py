@@ -19,7 +19,26 @@ from brainlens.image.image import Image
 from brainlens.io.volumes import check_size, read_volumes
 
 # No tag that tells who the patient is gets read.
-_TAGS = ["SeriesInstanceUID", "SOPInstanceUID", "SeriesNumber", "InstanceNumber", "SeriesDescription", "ProtocolName", "Modality", "ImageType", "ContrastBolusAgent", "EchoNumbers", "EchoTime", "InversionTime", "Rows", "Columns", "NumberOfFrames", "PixelSpacing", "ImagePositionPatient", "ImageOrientationPatient"]
+_TAGS = [
+    "SeriesInstanceUID",
+    "SOPInstanceUID",
+    "SeriesNumber",
+    "InstanceNumber",
+    "SeriesDescription",
+    "ProtocolName",
+    "Modality",
+    "ImageType",
+    "ContrastBolusAgent",
+    "EchoNumbers",
+    "EchoTime",
+    "InversionTime",
+    "Rows",
+    "Columns",
+    "NumberOfFrames",
+    "PixelSpacing",
+    "ImagePositionPatient",
+    "ImageOrientationPatient",
+]
 # Ignore the user's dcm2niix defaults, keep Philips' display scaling, and keep slices on axis 2.
 _OPTIONS = ("-g", "i", "-p", "n", "-x", "i", "-z", "n", "-b", "n", "-f", "series", "-s", "y")
 _PHASE_KINDS = {"P", "PHASE", "I", "IMAGINARY"}

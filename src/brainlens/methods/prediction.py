@@ -16,6 +16,7 @@ class HeadFindings:
     size_ml: float
     # The probability of each kind of scan that is no upright T1.
     no_brain: float = 0
+    enhanced: float = 0
     other_contrast: float = 0
     misoriented: float = 0
     # How far its parts lie from where a brain of this pose and size would have them.

@@ -23,7 +23,7 @@ def run_model(model: Model, channels: list[Image]) -> Prediction:
     return _module(model.card.method, "predict").predict(model, channels)
 
 
-def trainer(method: str) -> "Callable[[Dataset, TrainingRun], Recipe]":
+def trainer(method: str) -> "Callable[[list[Dataset], TrainingRun], Recipe]":
     try:
         return _module(method, "fit").fit
     except ModuleNotFoundError as error:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from brainlens.methods.cascade import geometry
+from brainlens.methods.cascade.contrasts import RealScan
 from brainlens.methods.cascade.subjects import Subject
 from brainlens.stages.intensity import scale_to_foreground
 from brainlens.training import appearance
@@ -14,6 +15,7 @@ from brainlens.training.appearance import smooth_noise
 from brainlens.training.warp import Warp, read_at, transform
 
 _SHAPE = geometry.COARSE_SHAPE
+_WARP = Warp(degrees=42, scale=0.17, stretch=0.08, elastic_mm=2)
 # Headers go wrong by flipping or swapping axes. A left-right flip cannot be seen.
 _WRONG_AXES = [
     np.eye(3)[list(order)] * signs
@@ -39,7 +41,8 @@ class _Source:
 
 
 class CoarseExamples:
-    def __init__(self, subjects: list[Subject]) -> None:
+    def __init__(self, subjects: list[Subject], real: list[RealScan]) -> None:
+        self._real = real
         self._sources = [_source(s) for s in subjects if s.stripped or s.fills_skull]
 
     def locator(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -53,11 +56,27 @@ class CoarseExamples:
 
     def screen(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """What lies within a roughly found skull, and the kind of scan."""
-        kind = rng.choice(4, p=[0.1, 0.4, 0.28, 0.22])
-        image, inside, _ = self._scan(kind, 4, rng)
-        inside = inside * (1 + rng.uniform(0, 0.25) * smooth_noise(_SHAPE, 8, rng))
+        if self._real and rng.random() < 0.5:
+            image, inside, kind = self._real_scan(rng)
+        else:
+            kind = rng.choice(4, p=[0.14, 0.46, 0.16, 0.24])
+            image, inside, _ = self._scan(kind, 4, rng)
+        if rng.random() < 0.5:
+            # The locator's outline can lie a little outside or inside the true one.
+            softer = appearance.blur(inside[None], [1] * 3)[0]
+            inside = softer * (rng.uniform(0.8, 1.8) + 0.15 * smooth_noise(_SHAPE, 8, rng))
         seen = geometry.screen_input(image.numpy(), inside.numpy())
         return torch.from_numpy(seen), torch.tensor(kind)
+
+    def _real_scan(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, int]:
+        scan = self._real[rng.integers(len(self._real))]
+        kind, axes = scan.kind, np.diag([rng.choice([-1.0, 1.0]), 1, 1])
+        if kind == geometry.T1 and rng.random() < 0.25:
+            kind, axes = geometry.MISORIENTED, _WRONG_AXES[rng.integers(3)] @ axes
+        places = _WARP.offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng) @ torch.tensor(axes).float()
+        places += torch.from_numpy(rng.normal([0, 0, -8], 4)).float()
+        image, inside = read_at(scan.layers, transform(places, scan.centered_to_voxels))
+        return _acquire(image, rng), inside, kind
 
     def _scan(
         self, kind: int, shift_mm: float, rng: np.random.Generator
@@ -65,7 +84,7 @@ class CoarseExamples:
         stripped = rng.random() < 0.25
         pool = [s for s in self._sources if s.stripped == stripped] or self._sources
         source = pool[rng.integers(len(pool))]
-        offsets = Warp(42, 0.17, 0.08, 2).offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng)
+        offsets = _WARP.offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng)
         places = offsets + torch.from_numpy(rng.normal([0, 0, 5], shift_mm)).float()
         if kind == geometry.MISORIENTED:
             axes = _WRONG_AXES[rng.integers(3 if rng.random() < 0.6 else len(_WRONG_AXES))]

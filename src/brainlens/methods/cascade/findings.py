@@ -46,6 +46,7 @@ def examine(
     return HeadFindings(
         size_ml=volume_ml(head.inside),
         no_brain=float(head.kinds[geometry.NO_BRAIN]),
+        enhanced=float(head.kinds[geometry.ENHANCED_T1]),
         other_contrast=float(head.kinds[geometry.OTHER_CONTRAST]),
         misoriented=float(head.kinds[geometry.MISORIENTED]),
         shape_error_mm=head.shape_error_mm,

@@ -13,6 +13,7 @@ from brainlens.image.resample import resample
 from brainlens.io.datasets import Dataset
 from brainlens.methods.cascade import geometry
 from brainlens.methods.cascade.coarse_examples import CoarseExamples
+from brainlens.methods.cascade.contrasts import RealScan, load_contrasts
 from brainlens.methods.cascade.fine_examples import FineExamples
 from brainlens.methods.cascade.subjects import (
     HIPPOCAMPI,
@@ -30,16 +31,16 @@ from brainlens.training.losses import cross_entropy, dice_loss
 
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "locator": partial(UNet, 3, 1, 4, (24, 40, 64), halved=True, bottom_layers=2),
-    "screen": partial(Classifier, 3, 2, 4, (16, 32, 48, 64)),
+    "screen": partial(Classifier, 3, 2, 5, (16, 32, 48, 64)),
     "tissue": partial(UNet, 3, 1, 3, (24, 32, 48), halved=True, guided=True, bottom_layers=1),
     "hippocampus": partial(UNet, 3, 1, 5, (24, 48, 64), halved=True, bottom_layers=1),
 }
-BUDGET_SHARES = {"locator": 0.22, "screen": 0.05, "tissue": 0.62, "hippocampus": 0.11}
+BUDGET_SHARES = {"locator": 0.22, "screen": 0.07, "tissue": 0.62, "hippocampus": 0.09}
 _LABELS = {"gray": 1, "white": 2, "csf": 3, "hippocampus_left": 17, "hippocampus_right": 53}
 
 
-def lessons(subjects: list[Subject], seed: int) -> list[Lesson]:
-    coarse, fine = CoarseExamples(subjects), FineExamples(subjects, seed)
+def lessons(subjects: list[Subject], real: list[RealScan], seed: int) -> list[Lesson]:
+    coarse, fine = CoarseExamples(subjects, real), FineExamples(subjects, seed)
     return [
         Lesson("locator", coarse.locator, _locator_loss, 2, 5e-3),
         Lesson("screen", coarse.screen, functional.cross_entropy, 8, 4e-3),
@@ -48,10 +49,12 @@ def lessons(subjects: list[Subject], seed: int) -> list[Lesson]:
     ]
 
 
-def fit(dataset: Dataset, run: TrainingRun) -> Recipe:
-    subjects = load_subjects(dataset)
+def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
+    """The first data set has the anatomy. Any others show what other sequences look like."""
+    real = [scan for dataset in datasets[1:] for scan in load_contrasts(dataset)]
+    subjects = load_subjects(datasets[0])
     steps = {}
-    for lesson in lessons(subjects, run.seed):
+    for lesson in lessons(subjects, real, run.seed):
         budget = run.budget.part(BUDGET_SHARES[lesson.name])
         network, steps[lesson.name] = fit_network(
             NETWORKS[lesson.name], lesson, budget, run.checkpoints, run.seed

@@ -19,7 +19,7 @@ _GRAY_LEVEL = 0.72
 _NATURAL_FALLOFF = np.array([0.008, 0.005, 0.03])
 
 # The screen network's classes.
-NO_BRAIN, T1, OTHER_CONTRAST, MISORIENTED = range(4)
+NO_BRAIN, T1, OTHER_CONTRAST, MISORIENTED, ENHANCED_T1 = range(5)
 # The locator gives the logit of lying within the skull, then the place in the template.
 PLACE_UNIT_MM = 50.0
 # The hippocampus network gives all five, and the tissue network the first three.

@@ -36,7 +36,10 @@ class _Example:
     centers: list[np.ndarray]  # Some voxels of each class that it has.
 
 
-def fit(dataset: Dataset, run: TrainingRun) -> Recipe:
+def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
+    if len(datasets) > 1:
+        raise InputError("The unet method trains on one data set.")
+    (dataset,) = datasets
     started = time.monotonic()
     cases = dataset.split("train")
     spacing_mm, settings = _choose_grid(dataset)
