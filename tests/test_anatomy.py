@@ -125,10 +125,12 @@ def test_what_cannot_be_judged_gets_no_numbers(brain, tmp_path, kind):
 
 def test_dicom_gives_the_same_numbers_and_no_patient_details(brain, measured, cli, tmp_path):
     write_dicom(
-        tmp_path / "study", brain.get_fdata() * 4000 / brain.get_fdata().max(), brain.affine
+        tmp_path / "Testperson" / "study",
+        brain.get_fdata() * 4000 / brain.get_fdata().max(),
+        brain.affine,
     )
-    assert_same_volumes(brainlens.anatomy(tmp_path / "study"), measured, rel=2e-3)
-    finished = cli("anatomy", tmp_path / "study", "-o", tmp_path / "out")
+    assert_same_volumes(brainlens.anatomy(tmp_path / "Testperson" / "study"), measured, rel=2e-3)
+    finished = cli("anatomy", tmp_path / "Testperson" / "study", "-o", tmp_path / "out")
     texts = [path.read_text() for path in (tmp_path / "out").rglob("*.[jhc][st][omv]*")]
     assert len(texts) == 3
     for secret in ("Testperson", *PATIENT.values()):

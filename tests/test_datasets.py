@@ -71,6 +71,22 @@ def test_wrong_labels_are_refused_by_case(root, options, message):
         read()
 
 
+def test_labels_cropped_to_their_extent_are_placed(root):
+    clean, read = rewrite_mask(root, lambda data: data[1:-1], shift=1)
+    assert clean.any()
+    assert np.array_equal(read(), clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "training_cases"),
+    [("anatomy", 37), ("hippocampus", 153), ("glioma", 32), ("lgg", 51), ("tumor-slices", 2712)],
+)
+def test_real_data_sets_open(real_data, name, training_cases):
+    dataset = open_dataset(real_data / name)
+    assert len(dataset.split("train")) == training_cases
+    assert len(dataset.read(dataset.cases[0])[0]) == len(dataset.channels)
+
+
 def test_a_grouping_merges_labels(root):
     plain = open_dataset(root)
     merged = plain.grouped("balls")

@@ -117,6 +117,22 @@ def test_a_fourth_axis_and_an_unknown_orientation_are_refused(tmp_path):
         brainlens.anatomy(tmp_path / "old.hdr")
 
 
+def test_headers_that_leave_the_sides_open_are_refused(tmp_path):
+    image = nibabel.Nifti1Image(DATA, AFFINE)
+    image.set_qform(np.eye(4), 1)
+    nibabel.save(image, tmp_path / "torn.nii")
+    header = b"NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n\n"
+    (tmp_path / "bare.nrrd").write_bytes(header + bytes(8))
+    for name in ("torn.nii", "bare.nrrd"):
+        with pytest.raises(brainlens.InputError, match=r"left.*right"):
+            brainlens.info(tmp_path / name)
+
+
+def test_one_scan_never_stands_for_two_sequences(tmp_path):
+    with pytest.raises(brainlens.InputError, match="no T1 series"):
+        load_scans(save(tmp_path / "scan.nii", DATA), ["T1", "FLAIR"])
+
+
 def test_the_t1_is_found_in_a_dicom_study(tmp_path):
     study = tmp_path / "Studie ä 脑"
     files = write_dicom(study / "a" / "b", DATA, AFFINE)
@@ -188,6 +204,17 @@ def test_gantry_tilt_keeps_things_in_place(tmp_path):
         ("Sag T1 +C", "T1c"),
         ("t2_tirm_tra_dark-fluid", "FLAIR"),
         ("DWI_dir80_AP_ADC", "ADC"),
+        ("SAG T1 MPRAGE W/O CONTRAST", "T1"),
+        ("t1_mprage_ohne_KM", "T1"),
+        ("T1 C-", "T1"),
+        ("postop_T1", "T1"),
+        ("patient_C_T1", "T1"),
+        ("T1 MPRAGE CM", "T1c"),
+        ("SagT1", "T1"),
+        ("T1 SPGR FA 12", "T1"),
+        ("T1 map", None),
+        ("t1_mp2rage_INV1", None),
+        ("mp2rage_UNI_Images", "T1"),
         ("scan", None),
     ],
 )

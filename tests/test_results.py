@@ -61,27 +61,37 @@ def test_inputs_with_one_name_never_overwrite_each_other(cli, tmp_path):
     paths = [blank(tmp_path / str(value) / "größe 脑.nii", value) for value in (1, 2, 3)]
     out = tmp_path / "out"
     cli("anatomy", tmp_path / "[12]" / "*.nii", "-o", out)
-    cli("anatomy", paths[2], "-o", out)
-    cli("anatomy", paths[1], "-o", out)
+    for path in (paths[2], blank(tmp_path / "größe 脑.nii", 4), paths[1]):
+        cli("anatomy", path, "-o", out)
+    assert list(table(out)) == ["1_größe 脑", "2_größe 脑", "größe 脑", "größe 脑_2"]
     records = [json.loads((out / case / "anatomy.json").read_bytes()) for case in table(out)]
-    assert list(table(out)) == ["größe 脑", "größe 脑_2", "größe 脑_3"]
-    assert [record["inputs"]["t1"]["path"] for record in records] == list(map(str, paths))
+    assert len({record["inputs"]["t1"]["sha256"] for record in records}) == 4
     with pytest.raises(brainlens.InputError, match="another scan"):
         brainlens.anatomy(paths[1]).save(out / "größe 脑")
+
+
+def test_a_table_that_the_user_changed_is_kept(cli, tmp_path):
+    out = tmp_path / "out"
+    for value in (1, 2):
+        cli("anatomy", blank(tmp_path / f"{value}.nii", value), "-o", out)
+    (out / "measurements.csv").write_text("case,age\n1,63\n")
+    cli("anatomy", tmp_path / "1.nii", "-o", out)
+    assert [path.read_text() for path in out.glob("*.kept*")] == ["case,age\n1,63\n"]
+    assert list(table(out)) == ["1", "2"]
 
 
 def test_names_stay_text(cli, tmp_path):
     cli(
         "anatomy",
         blank(tmp_path / "=1+1.nii"),
-        blank(tmp_path / "<b>x.nii"),
+        blank(tmp_path / "a&lt;'.nii"),
         "-o",
         tmp_path / "out",
     )
     assert "'=1+1" in table(tmp_path / "out")
-    page = (tmp_path / "out" / "<b>x" / "report.html").read_text()
-    assert "&lt;b&gt;x" in page
-    assert "<b>x" not in page
+    page = (tmp_path / "out" / "a&lt;'" / "report.html").read_text()
+    assert "a&amp;lt;&#39;" in page
+    assert "a&lt;'" not in page
 
 
 def test_a_corrected_mask_is_measured_and_kept(cli, brain_file, measured, tmp_path):
@@ -93,7 +103,8 @@ def test_a_corrected_mask_is_measured_and_kept(cli, brain_file, measured, tmp_pa
     again = measured.save(folder)
     assert again.measurements["hippocampus_left_ml"] == pytest.approx(left_ml, abs=1e-3)
     assert left_ml < 0.8 * measured.measurements["hippocampus_left_ml"]
-    assert again.measurements["brain_ml"] == measured.measurements["brain_ml"]
+    for untouched in ("brain_ml", "hippocampus_right_ml"):
+        assert again.measurements[untouched] == measured.measurements[untouched]
     assert (folder / "hippocampus_dseg.nii.gz").read_bytes() == corrected
     assert table(tmp_path)["brain"]["edited"] == "True"
     assert "was corrected by the user" in (folder / "report.html").read_text()

@@ -72,6 +72,14 @@ def test_train_predict_and_evaluate_agree(cli, model, data, tmp_path):
     assert volumes["dark_ball_ml"] == pytest.approx((true == 4).sum() / 1000, rel=0.2)
 
 
+def test_every_scan_in_a_folder_is_a_case(cli, model, data, tmp_path):
+    names = ["patient_0000", "patient_0001", "other"]
+    for number, name in enumerate(names):
+        shutil.copy(data / "imagesTr" / f"c{number}_0000.nii.gz", tmp_path / f"{name}.nii.gz")
+    assert cli("predict", model.folder, tmp_path, "-o", tmp_path / "out").status == 0
+    assert {path.parent.name for path in tmp_path.glob("out/*/predict.json")} == {*names}
+
+
 def test_tiles_leave_no_seam(model, data, monkeypatch):
     large = np.tile(nibabel.load(data / "imagesTr" / "c0_0000.nii.gz").get_fdata(), (3, 1, 1))[:69]
     image = brainlens.Image(large, np.eye(4))

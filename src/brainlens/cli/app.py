@@ -133,7 +133,7 @@ def evaluate(
 
 
 def _run(task: Callable[[Path], "Result"], paths: list[Path], out: Path) -> None:
-    from brainlens.results.folders import write_measurements
+    from brainlens.results.table import write_measurements
     from brainlens.tasks.batch import Saved, run_each
 
     saved = measured = 0

@@ -19,12 +19,13 @@ def result_text(result: "Result", folder: Path) -> str:
     marks = [f"quality {result.quality.verdict}"]
     marks += ["measured by force"] * result.forced
     marks += [f"{name} edited" for name, mask in result.masks.items() if mask.edited]
+    read = [("Read", scan.name) for scan in result.scans.values() if scan.name != result.case]
     rows = describe(result) if result.masks else []
     return "\n".join(
         [
             f"{folder.name}: {', '.join(marks)}",
             *(f"  {reason}" for reason in result.quality.reasons),
-            *_columns([*rows, ("Report", str(folder / "report.html"))]),
+            *_columns([*read, *rows, ("Report", str(folder / "report.html"))]),
         ]
     )
 

@@ -100,9 +100,10 @@ def _score_case(
     predicted = prediction.label_map(labels, truth.grid).data
     overlaps, errors = {}, []
     for label in (label for label in labels if label.name in truths):
-        values = [x.value for x in labels if label.value in (x.value, x.within)]
         true = np.isin(truth.data, truths[label.name])
-        overlaps[f"dice_{label.name}"] = dice(np.isin(predicted, values), true)
+        overlaps[f"dice_{label.name}"] = dice(
+            np.isin(predicted, model.card.values_of(label.value)), true
+        )
         found_ml = volume_ml(prediction.maps[label.value]) if prediction.maps else 0
         errors.append(volume_error_pct(found_ml, volume_ml(truth.with_data(true))))
     scores = {"dice": _mean(list(overlaps.values())), **overlaps}

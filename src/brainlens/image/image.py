@@ -46,6 +46,12 @@ class Grid:
             self.corners_mm, other.corners_mm, rtol=0, atol=0.02 * self.spacing_mm.min()
         )
 
+    def is_window_of(self, other: Grid) -> bool:
+        """Whether these are some or all of the other grid's voxels, in the same axis order."""
+        start = other.to_voxels(self.affine[:3, 3]).round()
+        within = (start >= 0).all() and (start + self.shape <= other.shape).all()
+        return bool(within) and self.matches(other.window(start, self.shape))
+
     def window(self, start: ArrayLike, shape: ArrayLike) -> Grid:
         """The same lattice from voxel `start` on. It may reach past this grid."""
         sizes = tuple(int(size) for size in np.broadcast_to(shape, 3))

@@ -80,6 +80,11 @@ def _span(weights: np.ndarray) -> slice:
     return slice(found[0], found[-1] + 1)
 
 
+def place_labels(labels: Image, grid: Grid) -> Image:
+    """Labels on `grid`, which must share their lattice, though not its extent or axis order."""
+    return Image(resample(labels, grid).data.round().astype(labels.data.dtype), grid.affine)
+
+
 def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
     """Each voxel's likeliest label on `grid`. Label 0 takes the probability that is left.
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
+from brainlens.image.resample import place_labels
 from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture
 from brainlens.io.tables import read_table
 from brainlens.io.volumes import only_volume, read_volumes
@@ -98,14 +99,18 @@ class Dataset:
         mask = _read_one(case.mask, labels=True)
         if not self.holds_pictures:
             channels, mask = [channel.canonical() for channel in channels], mask.canonical()
-        if not all(channel.grid.matches(mask.grid) for channel in channels):
+        grid = channels[0].grid
+        # Slicer crops a segmentation to its extent.
+        fits = mask.grid.matches(grid) if self.holds_pictures else mask.grid.is_window_of(grid)
+        if not fits or not all(channel.grid.matches(grid) for channel in channels):
             raise InputError(f"{case.name}: its images and labels do not lie on the same grid.")
-        return channels, channels[0].with_data(self._label_values(case, mask.data))
+        return channels, place_labels(mask.with_data(self._label_values(case, mask.data)), grid)
 
     def _label_values(self, case: Case, stored: np.ndarray) -> np.ndarray:
         if self.relabelling is None:
-            value = self.labels.get(case.facts.get("label", "lesion"), 0)
-            return (stored > stored.max() / 2) * np.uint16(value)
+            value = self.labels.get(case.facts["label"], 0)
+            # A mask drawn in white has gray edges once it has been resized or compressed.
+            return (stored > (127 if stored.max() > 200 else 0)) * np.uint16(value)
         found = np.unique(stored)
         known = np.isin(found.round(), [0, *self.relabelling]) & (abs(found - found.round()) < 1e-3)
         if not known.all():
@@ -156,6 +161,10 @@ def _open_nnunet(root: Path, table: dict[str, dict[str, str]] | None) -> Dataset
     if table is None:
         masks = sorted((root / "labelsTr").glob(f"[!.]*{ending}"))
         table = {mask.name.removesuffix(ending): {} for mask in masks}
+    # nnU-Net keeps the scans that have no labels apart.
+    table = {
+        n: row for n, row in table.items() if not (root / "imagesTs" / f"{n}_0000{ending}").exists()
+    }
     images = {n: [root / "imagesTr" / f"{n}_{c:04}{ending}" for c in channels] for n in table}
     cases = _cases(table, images, {n: root / "labelsTr" / f"{n}{ending}" for n in table})
     labels = {name: value for name, value in described.labels.items() if value}
@@ -173,9 +182,13 @@ def _open_nnunet(root: Path, table: dict[str, dict[str, str]] | None) -> Dataset
 
 
 def _open_pictures(root: Path, table: dict[str, dict[str, str]]) -> Dataset:
+    spellings = {NO_FINDING: NO_FINDING}
+    for row in table.values():
+        label = row.get("label", "lesion")
+        row["label"] = spellings.setdefault(label.lower(), label)
     images = {name: [root / row["image"]] for name, row in table.items()}
     cases = _cases(table, images, {name: root / row["mask"] for name, row in table.items()})
-    names = sorted({row.get("label", "lesion") for row in table.values()} - {NO_FINDING})
+    names = sorted({*spellings.values()} - {NO_FINDING})
     return Dataset(root, ["picture"], {name: value for value, name in enumerate(names, 1)}, cases)
 
 

@@ -1,6 +1,8 @@
 """DICOM series. pydicom sorts and checks the files, and dcm2niix reads their voxels."""
 
 import hashlib
+import logging
+import shutil
 import subprocess
 import tempfile
 import warnings
@@ -40,10 +42,12 @@ _TAGS = [
     "ImageOrientationPatient",
 ]
 # Ignore the user's dcm2niix defaults, keep Philips' display scaling, and keep slices on axis 2.
-_OPTIONS = ("-g", "i", "-p", "n", "-x", "i", "-z", "n", "-b", "n", "-f", "series", "-s", "y")
+_OPTIONS = ("-g", "i", "-p", "n", "-x", "i", "-z", "n", "-b", "n", "-f", "series")
 _PHASE_KINDS = {"P", "PHASE", "I", "IMAGINARY"}
 _LPS_TO_RAS = np.array([-1, -1, 1])
 Tags = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -140,17 +144,21 @@ def _read_tags(path: Path) -> Tags:
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
             return {element.keyword: element.value for element in header if not element.is_empty}
-    except Exception as error:  # A damaged header can fail in any of pydicom's parsers.
-        raise InputError(f"{path} is a damaged DICOM file.") from error
+    except Exception:  # A damaged header can fail in any of pydicom's parsers.
+        # Its series is unknown. If that is the one in use, the gap will show.
+        log.warning("%s is a damaged DICOM file, and is left out.", path)
+        return {}
 
 
 def _convert(files: Iterable[Path]) -> list[Image]:
     with tempfile.TemporaryDirectory(prefix="brainlens-") as scratch:
-        listing = Path(scratch, "files.txt")
-        listing.write_bytes(b"".join(bytes(path.absolute()) + b"\n" for path in files))
+        # Copies with plain names spare dcm2niix long paths and letters outside the code page.
+        Path(scratch, "files").mkdir()
+        for number, path in enumerate(files):
+            shutil.copyfile(path, Path(scratch, "files", f"{number}.dcm"))
         # Its messages are not passed on, since they can quote the patient's tags.
-        command = [dcm2niix.bin, *_OPTIONS, "-o", scratch, str(listing)]
-        subprocess.run(command, capture_output=True, check=False)
+        command = [dcm2niix.bin, *_OPTIONS, "-o", ".", "files"]
+        subprocess.run(command, cwd=scratch, capture_output=True, check=False)
         outputs = sorted(Path(scratch).glob("*.nii"))
         # It writes resliced copies beside the original. Where it has taken a derived volume
         # out of a diffusion series, the _ADC file is the whole series.

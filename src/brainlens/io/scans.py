@@ -22,8 +22,8 @@ ScanSource = str | os.PathLike[str] | SpatialImage | Image
 class Scan:
     case: str
     image: Image
-    path: str | None = None
-    series_id: str | None = None
+    name: str  # The file or series, without the folders above it, which may name the patient.
+    place_sha256: str | None = None  # Identifies where it was read from.
     sequence: str | None = None
     is_picture: bool = False
 
@@ -43,37 +43,39 @@ def load_scans(source: ScanSource, wanted: list[str], series: Path | None = None
         return [_from_memory(source)]
     path = Path(source)
     with open_series(path, series) as found:
-        lone = len(found) == len(wanted) == 1
-        return [
-            Scan(
-                case=plain_name(path),
-                image=only_volume(chosen.read(), chosen.name),
-                path=str(path.resolve()),
-                series_id=chosen.id if chosen.id != str(path.resolve()) else None,
-                sequence=chosen.sequence,
-                is_picture=chosen.is_picture,
-            )
-            for chosen in (found if lone else [_choose(found, name, path) for name in wanted])
-        ]
+        usable = [s for s in found if s.sequence != "localizer" and not s.is_picture]
+        unnamed = len(usable) == 1 and usable[0].sequence is None
+        if len(wanted) == 1 and (len(found) == 1 or unnamed):
+            return [_load((usable or found)[0], path)]
+        return [_load(_choose(found, name, path), path) for name in wanted]
+
+
+def _load(series: Series, path: Path) -> Scan:
+    case = plain_name(path)
+    return Scan(
+        case=case,
+        image=only_volume(series.read(), series.name),
+        name=case + series.name.removeprefix(str(path)),
+        place_sha256=hashlib.sha256(os.fsencode(f"{path.resolve()} {series.id}")).hexdigest(),
+        sequence=series.sequence,
+        is_picture=series.is_picture,
+    )
 
 
 def _from_memory(source: Image | SpatialImage) -> Scan:
     if isinstance(source, Image):
-        return Scan("scan", source)
+        return Scan("scan", source, "scan")
     filename = source.get_filename()
     case = plain_name(Path(filename)) if filename else "scan"
-    return Scan(case, only_volume(from_nibabel(source, case), case))
+    return Scan(case, only_volume(from_nibabel(source, case), case), case)
 
 
 def _choose(found: list[Series], channel: str, path: Path) -> Series:
     sequence = sequence_from_name(channel) or channel
-    usable = [s for s in found if s.sequence != "localizer" and not s.is_picture]
-    matching = [series for series in usable if series.sequence == sequence]
+    matching = [s for s in found if s.sequence == sequence and not s.is_picture]
     matching = [series for series in matching if not series.derived] or matching
     if len(matching) == 1:
         return matching[0]
-    if len(usable) == 1 and usable[0].sequence is None:
-        return usable[0]
     listed = "".join(
         f"\n  {series.name}: {series.sequence or 'not recognized'}"
         for series in (matching or found)[:20]

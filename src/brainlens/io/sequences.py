@@ -6,25 +6,29 @@ from typing import Any
 
 SEQUENCES = ("T1", "T1c", "T2", "FLAIR", "DWI", "ADC", "localizer")
 
-_CONTRAST = r"ce|gd|gad\w*|post\w*|contrast|km|c"
+_AGENT = r"(contrast|gd|gado?|gadolinium|km|cm|ce)"
+_CONTRAST = rf"{_AGENT}|post(?! op)|post{_AGENT}"
+_NO_CONTRAST = rf"(pre|non|no|without|w o|wo|ohne|sans|sin|senza) {_AGENT}|ce (none|no|pre)"
+_NO_PLAIN_IMAGE = (
+    r"\b(seg|dseg|mask|labels?|phase|ph$|eadc|exp|exponential|fa$|colfa"
+    r"|t[12] ?(maps?|images)|t2star\w*|inv ?[12])\b"
+)
 # The first match wins, so each entry comes before those whose words it may contain.
 _WORDS = (
-    (None, r"seg|dseg|mask|labels?|phase|ph|eadc|exp|exponential|fa|colfa|t1map|t2map|t2star\w*"),
+    (None, _NO_PLAIN_IMAGE),
     ("localizer", r"locali[sz]er|\w*scout|survey|3plane|loc"),
     ("ADC", r"d?adc|apparent"),
     ("DWI", r"dwi|dti|tracew?|diff|diffusion|b1000"),
-    ("T1c", r"t1w?(c|ce|gd|post)"),
-    ("T1", r"(s|3d|s3d)?t1(w|n|w?3d)?|(me)?mprage|mp rage|f?spgr|bravo"),
+    ("T1c", r"t1w?( ?c|ce|gd|post)"),
+    ("T1", r"(s|s?3d|sag|ax|cor|uni)?t1(w|n|w?3d)?|(me)?mp ?2?rage\d?|(ir)?f?spgr|bravo|3d tfe"),
     ("FLAIR", r"(t2|3d)?flair|t2f|dark ?fluid|tirm"),
-    ("T2", r"(3d)?t2w?"),
+    ("T2", r"(3d|sag|ax|cor)?t2w?"),
 )
 
 
 def sequence_from_name(name: str) -> str | None:
     """Reads the spellings of BIDS, BraTS and the scanner makers, in any letter case."""
-    words = " ".join(re.findall(r"[a-z0-9]+", name.lower().replace("t2*", "t2star")))
-    # A subject or session called "t1" says nothing about the sequence.
-    words = re.sub(r"\b(sub|ses) \w+|\b(pre|non|no|without) (contrast|gd|gad\w*)", "", words)
+    words = _words(name)
     for sequence, pattern in _WORDS:
         if re.search(rf"\b({pattern})\b", words):
             enhanced = sequence == "T1" and re.search(rf"\b({_CONTRAST})\b", words)
@@ -41,9 +45,18 @@ def sequence_from_tags(tags: Mapping[str, Any]) -> str | None:
         return "localizer"
     if "ADC" in kinds:
         return "ADC"
-    sequence = sequence_from_name(str(tags.get("SeriesDescription", tags.get("ProtocolName", ""))))
+    name = str(tags.get("SeriesDescription", tags.get("ProtocolName", "")))
+    sequence = sequence_from_name(name)
     inversion_ms, echo_ms = tags.get("InversionTime", 0), tags.get("EchoTime", 99)
-    if sequence is None and 300 < inversion_ms < 1400 and echo_ms < 10:
+    timed_as_t1 = 300 < inversion_ms < 1400 and echo_ms < 10
+    if sequence is None and timed_as_t1 and not re.search(_NO_PLAIN_IMAGE, _words(name)):
         sequence = "T1"
     agent = str(tags.get("ContrastBolusAgent", "")).lower() not in ("", "no", "none")
     return "T1c" if sequence == "T1" and agent else sequence
+
+
+def _words(name: str) -> str:
+    """Lower-case words, less those that only seem to name a sequence or a contrast agent."""
+    name = re.sub(r"\+ ?c\b|\bc ?\+", " contrast ", name.lower().replace("t2*", "t2star"))
+    words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"\bc-$|\s-c\b", "", name)))
+    return re.sub(rf"\b((sub|ses) \w+|{_NO_CONTRAST})\b", "", words)

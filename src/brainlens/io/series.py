@@ -1,6 +1,7 @@
 """Finding the series in a file, a folder or a zip."""
 
 import json
+import logging
 import re
 import tempfile
 import zipfile
@@ -22,6 +23,8 @@ MAX_UNZIPPED_BYTES = 4 * 10**9
 MAX_ZIPPED_FILES = 100_000
 FILE_SUFFIXES = (*NIBABEL_SUFFIXES, *ITK_SUFFIXES, *PICTURE_SUFFIXES)
 CHANNEL_FILE = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")  # nnU-Net's names
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ def plain_name(path: Path) -> str:
     """The name less its extension."""
     if path.is_dir():
         return path.resolve().name
-    for suffix in (*FILE_SUFFIXES, ".zip", ".dcm", ".ima"):
+    if path.suffix.lower() == ".ima":
+        return "dicom"  # Siemens begins these names with the patient's.
+    for suffix in (*FILE_SUFFIXES, ".zip", ".dcm"):
         if path.name.lower().endswith(suffix):
             return path.name[: -len(suffix)]
     return path.name
@@ -107,7 +112,7 @@ def _dicom_series(found: DicomSeries, shown: Path) -> Series:
     )
 
 
-def _file_series(file: Path, shown: Path) -> Series:
+def sequence_of_file(file: Path) -> str | None:
     name = plain_name(file)
     described = file.absolute().parent.parent / "dataset.json"
     if (match := CHANNEL_FILE.fullmatch(name)) and described.is_file():
@@ -116,7 +121,11 @@ def _file_series(file: Path, shown: Path) -> Series:
         except ValueError as error:
             raise InputError(f"{described} is not valid JSON: {error}") from error
         name = channels.get(str(int(match["channel"])), name)
-    return Series(str(shown.resolve()), str(shown), file, sequence_from_name(name))
+    return sequence_from_name(name)
+
+
+def _file_series(file: Path, shown: Path) -> Series:
+    return Series(str(shown.resolve()), str(shown), file, sequence_of_file(file))
 
 
 def _unzip(path: Path, folder: Path) -> Path:
@@ -146,4 +155,6 @@ def _corrected(found: list[Series], corrections: Path) -> list[Series]:
                 f"Use one of {', '.join(SEQUENCES)}, or leave the cell empty."
             )
         chosen[key] = spellings.get(typed.lower())
+    if not any(series.id in chosen for series in found):
+        log.warning("%s does not list %s, so it changes nothing there.", corrections, found[0].name)
     return [replace(s, sequence=chosen[s.id]) if s.id in chosen else s for s in found]

@@ -12,7 +12,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError
+from nibabel.spatialimages import HeaderDataError, SpatialImage
 from nibabel.wrapstruct import WrapStructError
 
 from brainlens.errors import InputError
@@ -25,7 +25,7 @@ MAX_SERIES_VOXELS = 1_000_000_000
 
 _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     OSError,
     EOFError,
     ValueError,
@@ -66,16 +66,22 @@ def only_volume(volumes: list[Image], name: str) -> Image:
 
 
 def from_nibabel(source: Any, name: str) -> list[Image]:
+    if not isinstance(source, SpatialImage):
+        raise InputError(f"{name} holds surface data, not a volume.")
     check_size(source.shape, name)
-    header, affine = source.header, source.affine
+    header: Any = source.header
+    affine = source.affine
     is_nifti = isinstance(header, nibabel.Nifti1Header)
     coded = is_nifti and (header["sform_code"] or header["qform_code"])
     if affine is None or (isinstance(header, nibabel.AnalyzeHeader) and not coded):
-        raise InputError(
-            f"{name} does not say how it is oriented, so left cannot be told from right. "
-            "Convert it again from DICOM, or set its qform or sform."
-        )
+        raise _unoriented(name)
     if is_nifti:
+        both = header["sform_code"] and header["qform_code"]
+        if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
+            raise InputError(
+                f"{name} has a qform and an sform that disagree on left and right. "
+                "Convert it again from DICOM, or clear the wrong one."
+            )
         scale = _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1)
         # Some programs write "metres" over values that are plainly millimetres.
         if 0.01 < scale * voxel_sizes(affine).min() < 100:
@@ -113,6 +119,13 @@ def to_nibabel(image: Image) -> nibabel.Nifti1Image:
     return nifti
 
 
+def _unoriented(name: str) -> InputError:
+    return InputError(
+        f"{name} does not say how it is oriented, so left cannot be told from right. "
+        "Convert it again from DICOM, or put its orientation in its header."
+    )
+
+
 @contextmanager
 def _naming_damage(name: str) -> Iterator[None]:
     try:
@@ -134,6 +147,8 @@ def _read_itk(path: Path) -> list[Image]:
     check_size((*reader.GetSize(), components), str(path))
     if ndim < 3:
         raise InputError(f"{path} has {ndim} axes, and a volume needs 3.")
+    if path.suffix.lower() in (".nrrd", ".nhdr") and not reader.HasMetaDataKey("NRRD_space"):
+        raise _unoriented(str(path))
     axes = np.reshape(reader.GetDirection(), (ndim, ndim)) * reader.GetSpacing()
     affine = _LPS_TO_RAS @ from_matvec(axes[:3, :3], reader.GetOrigin()[:3])
     data = SimpleITK.GetArrayFromImage(reader.Execute()).T

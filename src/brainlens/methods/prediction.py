@@ -24,6 +24,7 @@ class HeadFindings:
     missing_share: float = 0
     cut_cm2: float = 0
     has_skull: bool = False
+    hippocampi_ml: float = 0
     # As a share of the difference between gray and white matter.
     noise: float = 0
     # The share of the brain that could be either of the two.

@@ -49,3 +49,7 @@ class Card(Recipe):
     command: str
     data: list[DataCredit]
     scores: list[Score] = []
+
+    def values_of(self, value: int) -> list[int]:
+        """The values that a label covers in a mask: its own, and those drawn within it."""
+        return [label.value for label in self.labels if value in (label.value, label.within)]

@@ -1,14 +1,14 @@
 """Mask files, and knowing when a user has corrected one."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
-from brainlens.image.resample import resample
+from brainlens.image.resample import place_labels
 from brainlens.io.pictures import picture_description, png_bytes, read_picture
 from brainlens.io.tables import format_table
 from brainlens.io.volumes import nifti_description, nifti_gz_bytes, only_volume, read_volumes
@@ -20,12 +20,19 @@ class Mask:
 
     image: Image
     labels: dict[int, str]
-    edited: bool = False
+    edited_labels: frozenset[int] = frozenset()  # The values whose voxels the user changed.
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.edited_labels)
+
+    @property
+    def _label_table(self) -> str:
+        return format_table([{"index": n, "name": name} for n, name in self.labels.items()], "\t")
 
     def files(self, path: Path) -> dict[Path, bytes | str]:
         """The table of label names, and the mask unless it is the user's own."""
-        rows = [{"index": value, "name": name} for value, name in self.labels.items()]
-        files: dict[Path, bytes | str] = {label_table_path(path): format_table(rows, "\t")}
+        files: dict[Path, bytes | str] = {label_table_path(path): self._label_table}
         if not self.edited:
             encode = png_bytes if path.suffix == ".png" else nifti_gz_bytes
             files[path] = encode(self.image, _stamp(self.image.data))
@@ -35,18 +42,23 @@ class Mask:
         """The user's correction of this mask, if that is what lies at `path`."""
         if not is_edited(path):
             return None
+        table = label_table_path(path)
+        if table.exists() and table.read_text("utf-8", errors="replace") != self._label_table:
+            raise InputError(f"{path} was edited under other labels. Choose another folder.")
         saved, grid = _read(path)[0], self.image.grid
-        if not saved.canonical().grid.matches(self.image.canonical().grid):
+        if not saved.canonical().grid.is_window_of(self.image.canonical().grid):
             raise InputError(f"{path} was edited and no longer lies on the scan's grid.")
-        values = resample(saved, grid).data.round()
+        values = place_labels(saved, grid).data
         if unknown := np.setdiff1d(values, [0, *self.labels]).tolist():
             raise InputError(
                 f"{path} was edited and holds the value {unknown[0]:g}. "
                 f"Its labels are 0 and {', '.join(map(str, self.labels))}."
             )
-        if np.array_equal(values, self.image.data):
+        changed = values != self.image.data
+        if not changed.any():
             return None
-        return replace(self, image=self.image.with_data(values.astype(np.uint16)), edited=True)
+        touched = frozenset(map(int, np.union1d(values[changed], self.image.data[changed]))) - {0}
+        return Mask(self.image.with_data(values.astype(np.uint16)), self.labels, touched)
 
 
 def label_table_path(path: Path) -> Path:

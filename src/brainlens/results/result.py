@@ -49,7 +49,7 @@ class Result:
     @property
     def inputs(self) -> dict[str, dict[str, str | None]]:
         return {
-            name: {"path": s.path, "series": s.series_id, "sha256": s.sha256}
+            name: {"name": s.name, "sha256": s.sha256, "place_sha256": s.place_sha256}
             for name, s in self.scans.items()
         }
 

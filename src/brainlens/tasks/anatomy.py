@@ -55,15 +55,16 @@ def anatomy(
         # A model that only outlines cannot judge a scan, so the shipped one does that for it.
         head = prediction.head or run_model(anatomy_model(None), [t1.image]).head
         assert head is not None
-        maps, has_skull = _role_maps(prediction, chosen, t1), head.has_skull
+        maps = _role_maps(prediction, chosen, t1)
+        # Only a model that finds the skull has a CSF label that reaches it.
+        has_skull = head.has_skull and prediction.head is not None
         concerns = [*quality.t1_concerns(t1, head)]
         if Quality.from_concerns(concerns).verdict != "fail":
             concerns += _volume_concerns({role: volume_ml(image) for role, image in maps.items()})
     verdict = Quality.from_concerns(concerns)
     if verdict.verdict == "fail" and not force:
         maps = {}
-    # Only a model that finds the skull has a CSF label that reaches it.
-    measure = partial(_measure, maps, has_skull and prediction.head is not None)
+    measure = partial(_measure, maps, has_skull)
     return Result(
         task="anatomy",
         scans={"t1": t1},
@@ -111,7 +112,7 @@ def _measure(maps: dict[str, Image], has_skull: bool, corrected: dict[str, Mask]
     volumes = {role: volume_ml(image) for role, image in maps.items()}
     for filename, mask in corrected.items():
         for value, role in enumerate(_MASKS[filename], 1):
-            if value in mask.labels:
+            if value in mask.edited_labels:
                 volumes[role] = volume_ml(mask.image.with_data(mask.image.data == value))
 
     def total(*roles: str) -> float | None:
@@ -159,7 +160,7 @@ def _layout(has_skull: bool) -> Layout:
                 "Cerebrospinal fluid (CSF)",
                 "Ventricles and around the brain"
                 if has_skull
-                else "Only what skull stripping left",
+                else "Without all of the fluid near the skull",
             ),
             "brain_ml": ("Brain", "Gray plus white matter"),
             "intracranial_ml": (

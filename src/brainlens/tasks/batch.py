@@ -1,15 +1,19 @@
 """Running one task over many inputs into one output folder."""
 
 import glob
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from brainlens.errors import BrainlensError
 from brainlens.io.pictures import PICTURE_SUFFIXES
-from brainlens.io.series import CHANNEL_FILE, image_files, plain_name
+from brainlens.io.sequences import sequence_from_name
+from brainlens.io.series import CHANNEL_FILE, image_files, plain_name, sequence_of_file
 from brainlens.models.card import Card
-from brainlens.results.folders import case_folder
+from brainlens.results.folders import CaseFolders
 from brainlens.results.result import Result
 
 
@@ -30,37 +34,56 @@ def expand(patterns: Iterable[str]) -> list[Path]:
 
 
 def cases_for(card: Card, paths: Iterable[Path]) -> list[Path]:
-    """One path a case: folders of pictures or of nnU-Net files are opened, and channels joined."""
+    """One path a case: folders of many cases are opened, and nnU-Net's channel files joined."""
     cases: dict[Path, Path] = {}
     for path in paths:
-        inner = (
-            [file for file in image_files(path) if _is_case(file, card)] if path.is_dir() else []
-        )
-        for file in inner or [path]:
+        for file in (_cases_in(path, card) if path.is_dir() else []) or [path]:
             match = CHANNEL_FILE.fullmatch(plain_name(file))
             joined = match and file.is_file() and len(card.channels) > 1
             cases.setdefault(file.with_name(match["case"]) if match and joined else file, file)
     return list(cases.values())
 
 
-def _is_case(file: Path, card: Card) -> bool:
-    if card.spacing_mm is None:
-        return file.name.lower().endswith(PICTURE_SUFFIXES)
-    match = CHANNEL_FILE.fullmatch(plain_name(file))
-    return bool(match and int(match["channel"]) < len(card.channels))
+def _cases_in(folder: Path, card: Card) -> list[Path]:
+    """Nothing, if the folder is one study."""
+    of_pictures = card.spacing_mm is None
+    files = [
+        f for f in image_files(folder) if f.name.lower().endswith(PICTURE_SUFFIXES) == of_pictures
+    ]
+    if len(card.channels) > 1:
+        return [file for file in files if CHANNEL_FILE.fullmatch(plain_name(file))]
+    wanted = sequence_from_name(card.channels[0])
+    sequences = [sequence_of_file(file) if wanted else None for file in files]
+    if wanted and sequences.count(wanted) == 1 and len({*sequences} - {None}) > 1:
+        return []
+    return [file for file, found in zip(files, sequences, strict=True) if found in (wanted, None)]
+
+
+def _name_prefixes(paths: list[Path]) -> dict[Path, str]:
+    """For inputs with one name, as in `*/T1.nii`, the folders that tell them apart."""
+    namesakes = defaultdict(list)
+    for path in paths:
+        namesakes[plain_name(path).casefold()].append(path)
+    prefixes = {}
+    for group in namesakes.values():
+        folders = [Path(os.path.abspath(path)).parent.parts[1:] for path in group]
+        levels = enumerate(zip_longest(*folders))
+        differing = [level for level, names in levels if len({*names}) > 1]
+        for path, parts in zip(group, folders, strict=True):
+            prefixes[path] = "".join(f"{parts[n]}_" for n in differing if n < len(parts))
+    return prefixes
 
 
 def run_each(
-    task: Callable[[Path], Result], paths: Iterable[Path], out: Path
+    task: Callable[[Path], Result], paths: list[Path], out: Path
 ) -> Iterator[Saved | BrainlensError]:
     """Save each input's result in a folder of its own. A bad input does not stop the rest."""
-    out.mkdir(parents=True, exist_ok=True)
-    taken: set[str] = set()
+    folders = CaseFolders(out)
+    prefixes = _name_prefixes(paths)
     for path in paths:
         try:
             result = task(path)
-            folder = case_folder(out, result.case, result.task, result.inputs, taken)
-            taken.add(folder.name.casefold())
+            folder = folders.claim(prefixes[path] + result.case, result.task, result.inputs)
             yield Saved(result.save(folder), folder)
         except BrainlensError as error:
             yield error

@@ -108,12 +108,10 @@ def _volume_names(card: Card) -> dict[str, Label]:
 def _measure(
     prediction: Prediction, card: Card, scan: Scan, corrected: dict[str, Mask]
 ) -> Measurements:
-    maps = prediction.maps
+    maps = dict(prediction.maps)
     for mask in corrected.values():
-        maps = {value: mask.image.with_data(mask.image.data == value) for value in mask.labels}
-        for label in card.labels:
-            for inner in (x for x in card.labels if x.within == label.value):
-                maps[label.value].data[maps[inner.value].data] = True
+        for value in mask.edited_labels:
+            maps[value] = mask.image.with_data(np.isin(mask.image.data, card.values_of(value)))
     if not scan.is_picture:
         return {
             name: round(volume_ml(maps[label.value]), 4) if maps else None

@@ -37,48 +37,80 @@ def field_of_view_concerns(scan: Scan) -> Iterator[Concern]:
 
 
 def t1_concerns(scan: Scan, head: HeadFindings) -> Iterator[Concern]:
-    """The first finding that explains the others is given alone."""
-    if not head.size_ml or (
-        head.shape_error_mm > 14 and head.other_contrast + head.misoriented < 0.5
-    ):
-        yield "fail", "No brain was found in the scan."
-    elif head.other_contrast > 0.35:
-        yield "fail", "This is not a T1-weighted brain scan: the contrast between tissues is wrong."
-    elif head.misoriented > 0.35:
-        yield "fail", "The head does not lie as the header says: an axis is flipped or swapped."
-    elif head.missing_share > 0.04 or head.cut_cm2 > 25:
-        yield "fail", "Part of the brain is missing from the scan."
-    elif not 650 < head.size_ml < 2500:
-        yield "fail", "The head is not of an adult's size. Check the voxel size in the header."
+    """One fault trips several checks, so only the first refusal is given."""
+    refusal = next((reason for applies, reason in _refusals(scan, head) if applies), None)
+    if refusal:
+        yield "fail", refusal
     else:
-        yield from _image_concerns(scan, head)
+        yield from (("check", reason) for applies, reason in _doubts(scan, head) if applies)
 
 
-def _image_concerns(scan: Scan, head: HeadFindings) -> Iterator[Concern]:
+def _refusals(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
     voxel_mm = scan.image.grid.spacing_mm.max()
-    if voxel_mm > _THICKEST_SLICE_MM:
-        yield "fail", f"Slices of {voxel_mm:.1f} mm are too thick to tell the tissues apart."
-    elif voxel_mm > COARSE_VOXEL_MM:
-        yield (
-            "check",
+    return [
+        (not head.size_ml or head.no_brain > 0.5, "No brain was found in the scan."),
+        (
+            head.other_contrast > 0.5,
+            "This is not a T1-weighted brain scan: the contrast between tissues is wrong.",
+        ),
+        (
+            head.misoriented > 0.5,
+            "The head does not lie as the header says: an axis is flipped or swapped.",
+        ),
+        (
+            head.missing_share > 0.05 or head.cut_cm2 > 12,
+            "Part of the brain is missing from the scan.",
+        ),
+        (
+            not 650 < head.size_ml < 2500,
+            "The head is not of an adult's size. Check the voxel size in the header.",
+        ),
+        (
+            voxel_mm > _THICKEST_SLICE_MM,
+            f"Slices of {voxel_mm:.1f} mm are too thick to tell the tissues apart.",
+        ),
+        (
+            head.enhanced > 0.7,
+            "Judged from the image, this T1 has contrast agent. Use the scan from before it.",
+        ),
+        (
+            head.noise > 1 or head.undecided_share > 0.16,
+            "Gray and white matter cannot be told apart: the contrast is too low.",
+        ),
+        (
+            head.hippocampi_ml < 2.8 or head.shape_error_mm > 10,
+            "The anatomy was not recognized. The scan may not be a T1 of a whole adult brain.",
+        ),
+    ]
+
+
+def _doubts(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
+    voxel_mm = scan.image.grid.spacing_mm.max()
+    unlike = head.no_brain + head.other_contrast + head.misoriented
+    return [
+        (
+            voxel_mm > COARSE_VOXEL_MM,
             f"Slices are {voxel_mm:.1f} mm thick: tissue volumes are rough, "
             "and the hippocampi are not measured.",
-        )
-    elif voxel_mm > _FINE_VOXEL_MM:
-        yield "check", f"Voxels of {voxel_mm:.1f} mm blur the cortex and the hippocampi."
-    if head.noise > 1:
-        yield (
-            "fail",
-            "Gray and white matter cannot be told apart: too little contrast for the noise.",
-        )
-    elif head.noise > 0.5:
-        yield "check", "The scan is noisy for its contrast between gray and white matter."
-    if head.missing_share > 0.01 or head.cut_cm2 > 10:
-        yield "check", "The edge of the brain seems cut off, so volumes may be too low."
-    if head.shape_error_mm > 9 or max(head.other_contrast, head.misoriented) > 0.15:
-        yield "check", "The brain's shape or contrast is unlike the training scans."
-    if scan.sequence == "T1c":
-        yield (
-            "check",
-            "The name or tags say that contrast was given, and the model was trained without.",
-        )
+        ),
+        (
+            _FINE_VOXEL_MM < voxel_mm <= COARSE_VOXEL_MM,
+            f"Voxels of {voxel_mm:.1f} mm blur the cortex and the hippocampi.",
+        ),
+        (
+            head.noise > 0.5 or head.undecided_share > 0.11,
+            "The border between gray and white matter is unclear: low contrast, noise or blur.",
+        ),
+        (
+            head.missing_share > 0.015 or head.cut_cm2 > 6,
+            "The edge of the brain seems cut off, so volumes may be too low.",
+        ),
+        (
+            head.shape_error_mm > 7 or unlike > 0.25,
+            "The brain's shape or contrast is unlike the training scans.",
+        ),
+        (
+            scan.sequence == "T1c" or head.enhanced > 0.3,
+            "Contrast agent may have been given, which makes the tissue volumes unreliable.",
+        ),
+    ]

@@ -51,18 +51,23 @@ def examine(
         misoriented=float(head.kinds[geometry.MISORIENTED]),
         shape_error_mm=head.shape_error_mm,
         missing_share=float(1 - present.mean()),
-        cut_cm2=_cut_cm2(values, brain),
+        cut_cm2=_cut_cm2(values, white),
         has_skull=skull,
+        hippocampi_ml=volume_ml(maps["hippocampus_left"]) + volume_ml(maps["hippocampus_right"]),
         noise=float(sigma / max(white_level - gray_level, 1e-6)),
         undecided_share=float(undecided),
     )
 
 
-def _cut_cm2(values: np.ndarray, brain: np.ndarray) -> float:
-    """The largest area over which bright tissue ends against nothing, in one plane."""
-    solid, empty = (brain > 0.5) & (values > 0.5), values < 0.02
+def _cut_cm2(values: np.ndarray, white: np.ndarray) -> float:
+    """The largest area in one plane where white matter ends within 4 mm of no signal at all.
+
+    In a whole brain the cortex lies between them.
+    """
+    solid, empty = white > 0.5, values < 0.005
     areas = []
     for axis in range(3):
         near, far = np.moveaxis(solid, axis, 0), np.moveaxis(empty, axis, 0)
-        areas += [(near[1:] & far[:-1]).sum((1, 2)).max(), (near[:-1] & far[1:]).sum((1, 2)).max()]
+        far = far[1:] & far[:-1]
+        areas += [(near[:-3] & far[2:]).sum((1, 2)).max(), (near[3:] & far[:-2]).sum((1, 2)).max()]
     return float(max(areas) * (2 * geometry.FINE_MM) ** 2 / 100)

@@ -1,5 +1,7 @@
 """The cascade's prediction: find the head, then label tissues and hippocampi at 1 mm."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
@@ -27,21 +29,26 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
     if head is None:
         return Prediction({}, head=HeadFindings(size_ml=0))
     points_mm = head.inside.with_data(head.inside.data > 0.3).points_mm()
-    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 4, geometry.STRIDE)
+    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 6, geometry.STRIDE)
     image = geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
 
-    skull = has_skull(smooth, head)
-    maps = _tissues(model, image, head, skull=skull)
     template = model.arrays("template")
-    for role, side in (("hippocampus_left", 1), ("hippocampus_right", -1)):
-        maps[role] = _hippocampus(model, image, head, template["hippocampus_mm"], side)
+    # The other thread keeps both cores busy during the steps that use only one.
+    with ThreadPoolExecutor(1) as pool:
+        brain = pool.submit(model.run, "tissue", image.data[None, None])
+        skull = has_skull(smooth, head)
+        maps = {
+            role: _hippocampus(model, image, head, template["hippocampus_mm"], side)
+            for role, side in (("hippocampus_left", 1), ("hippocampus_right", -1))
+        }
+    maps |= _tissues(brain.result()[0], image, head, skull=skull)
     findings = examine(image, head, maps, template["brain_mm"], skull=skull)
     return Prediction({label.value: maps[label.name] for label in model.card.labels}, head=findings)
 
 
-def _tissues(model: Model, image: Image, head: Head, *, skull: bool) -> dict[str, Image]:
-    _, gray, white = softmax(model.run("tissue", image.data[None, None])[0])
-    coarse = resample(head.inside, image.grid).data
+def _tissues(logits: np.ndarray, image: Image, head: Head, *, skull: bool) -> dict[str, Image]:
+    _, gray, white = softmax(logits)
+    coarse = np.ascontiguousarray(resample(head.inside, image.grid).data)
     # Scalp and muscle can pass for cortex up close, so the coarse pass has a veto.
     allowed = np.clip(coarse * 12 - 0.4, 0, 1)
     gray *= allowed

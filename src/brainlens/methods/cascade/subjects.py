@@ -10,7 +10,7 @@ from scipy import ndimage
 from brainlens.errors import InputError
 from brainlens.image.align import fit_similarity
 from brainlens.image.image import Image
-from brainlens.image.resample import resample
+from brainlens.image.resample import place_labels
 from brainlens.io.datasets import Case, Dataset
 from brainlens.methods.cascade import geometry
 from brainlens.stages.intensity import zero_background
@@ -99,7 +99,7 @@ def _load(dataset: Dataset, case: Case) -> Subject | None:
     inside = labels.with_data(labels.data > 0)
     stripped = bool(np.mean(scan.data[~inside.data] > 0) < 0.1)
     grid = labels.grid.around(inside.points_mm(), _MARGIN_MM) if stripped else labels.grid
-    structures = resample(labels, grid).data.round().astype(np.uint16)
+    structures = place_labels(labels, grid).data
     image, gray_to_white = geometry.flatten(scan, inside, grid)
 
     classes = np.zeros(grid.shape, np.uint8)
