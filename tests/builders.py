@@ -64,7 +64,7 @@ def with_skull(brain):
     white = np.percentile(data[data > 0], 85)
     depths, levels = [0, 2, 3, 5, 6, 8, 9, 11, 15, 17], [2, 2, 1, 1, 6, 6, 1, 13, 11, 0]
     head = np.where(data > 0, data, np.interp(depth, depths, levels) * white / 10)
-    inside_ml = (depth < 1).sum() * np.prod(brain.header.get_zooms()) / 1000
+    inside_ml = (depth < 2.5).sum() * np.prod(brain.header.get_zooms()) / 1000
     return like(brain, head), inside_ml
 
 

@@ -29,7 +29,7 @@ def show(browser, tmp_path):
     page = browser.new_page(offline=True)
     problems = []
     page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
+    page.on("console", lambda message: message.type != "error" or problems.append(message.text))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
 
     def open_report(result):

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import brainlens
-from brainlens.cli import printing
+from brainlens.cli import printing, startup
 
 if TYPE_CHECKING:
     from brainlens.results.result import Result
@@ -45,7 +45,7 @@ def _options(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    startup.load_libraries()
 
 
 @app.command()

@@ -61,7 +61,8 @@ class Grid:
         """The same field of view and axes with another voxel size."""
         step = np.asarray(spacing_mm) / self.spacing_mm
         step = np.where(abs(step - 1) < 1e-3, 1, step)
-        shape = np.maximum(np.round(self.shape / step), 1).astype(int)
+        # Halves round up with room to spare, so that a header's last digit cannot tip the size.
+        shape = np.maximum(self.shape / step + 0.51, 1).astype(int)
         start = (np.array(self.shape) - 1 - (shape - 1) * step) / 2
         return Grid(tuple(shape.tolist()), self.affine @ from_matvec(np.diag(step), start))
 
@@ -94,6 +95,15 @@ class Image:
         orientation = io_orientation(self.affine)
         affine = self.affine @ inv_ornt_aff(orientation, self.data.shape)
         return Image(apply_orientation(self.data, orientation), affine)
+
+    def trimmed(self) -> Image:
+        """Without its margins of zeros, but for one voxel."""
+        box = []
+        for others in ((1, 2), (0, 2), (0, 1)):
+            filled = np.flatnonzero(self.data.any(others))
+            box.append(slice(max(filled[0] - 1, 0), filled[-1] + 2) if filled.size else slice(0, 1))
+        data = self.data[tuple(box)]
+        return Image(data, self.grid.window([side.start for side in box], data.shape).affine)
 
     def points_mm(self) -> np.ndarray:
         """The centres of the voxels that are not zero, one a row."""

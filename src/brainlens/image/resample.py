@@ -1,5 +1,6 @@
 """Moving images between grids."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage
 from brainlens.image.image import Grid, Image
 
 _SAME_VOXEL = 2e-3
+_BAND_ROWS = 32
 
 
 def resample(image: Image, grid: Grid) -> Image:
@@ -47,21 +49,30 @@ def _resample_axes(
     read = tuple(_span(matrix.sum(0)) for matrix in weights)
     # Working in the order in which the voxels lie in memory saves every transposing copy.
     order = np.argsort([-abs(stride) for stride in data.strides], kind="stable")
-    data = np.ascontiguousarray(data[read].transpose(order), np.float32)
+    data = data[read].transpose(order)
     for position in np.argsort(-steps[order], kind="stable"):
         axis = order[position]
         matrix = weights[axis][written[axis], read[axis]]
         if not np.array_equal(matrix, np.eye(len(matrix))):
-            data = _multiply_along(data, np.ascontiguousarray(matrix), position)
+            data = _multiply_along(np.ascontiguousarray(data, np.float32), matrix, position)
     result = np.zeros([shape[axis] for axis in order], np.float32)
     result[tuple(written[axis] for axis in order)] = data
     return result.transpose(np.argsort(order))
 
 
 def _multiply_along(data: np.ndarray, matrix: np.ndarray, axis: int) -> np.ndarray:
-    if axis == 1:
-        return matrix @ data
-    return np.tensordot(matrix, data, 1) if axis == 0 else np.tensordot(data, matrix.T, 1)
+    """The matrix is a narrow band, so it is applied a few rows at a time, without its zeros."""
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+    source = data.reshape(math.prod(before), -1, math.prod(after))
+    result = np.empty((len(source), len(matrix), source.shape[2]), np.float32)
+    for start in range(0, len(matrix), _BAND_ROWS):
+        rows = slice(start, start + _BAND_ROWS)
+        columns = _span(matrix[rows].sum(0))
+        if after:
+            np.matmul(matrix[rows, columns], source[:, columns], out=result[:, rows])
+        else:
+            np.matmul(source[:, columns, 0], matrix[rows, columns].T, out=result[:, rows, 0])
+    return result.reshape(*before, -1, *after)
 
 
 def _overlaps(size: int, new_size: int, step: float, start: float) -> np.ndarray:

@@ -91,7 +91,8 @@ def _open_session(path: Path) -> Any:
         options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
     # Spinning threads would take the cores from the steps between networks.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = False
+    # Planning memory for one input size doubles the peak, and the next scan has another size.
+    options.enable_mem_pattern = False
     try:
         return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower base class.

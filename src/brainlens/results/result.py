@@ -4,6 +4,7 @@ import html
 import json
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -90,15 +91,16 @@ class Result:
                 f"{kept[0]} was edited, but this run makes no such mask, so nothing was changed. "
                 "Use the options of the first run, or another folder."
             )
-        files: dict[Path, bytes | str] = {}
-        for name, mask in result.masks.items():
-            files |= mask.files(folder / name)
         report = folder / "report.html"
         existing = report.read_text("utf-8", errors="replace") if report.exists() else ""
-        files[report] = render_report(result, folder.resolve().name, existing)
-        # The JSON comes last, so that it stands only beside whole files.
+        files: dict[Path, bytes | str] = {}
+        with ThreadPoolExecutor(1) as pool:
+            page = pool.submit(render_report, result, folder.resolve().name, existing)
+            for name, mask in result.masks.items():
+                files |= mask.files(folder / name)
         record = json.dumps(result.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
-        write_files({**files, folder / f"{self.task}.json": record + "\n"})
+        # The JSON comes last, so that it stands only beside whole files.
+        write_files({**files, report: page.result(), folder / f"{self.task}.json": record + "\n"})
         for path in stale:
             path.unlink(missing_ok=True)
             label_table_path(path).unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import cycle
 from typing import Any
@@ -44,21 +45,24 @@ def build_viewer(
         shown = np.zeros(values.shape, np.float32)
         shown[focus[0]] = shown[:, focus[1]] = shown[:, :, focus[2]] = 1
 
-    colors = cycle(_COLORS)
+    with ThreadPoolExecutor(1) as pool:
+        gray = pool.submit(lambda: _tiles(_to_gray(values, shown), "L", "JPEG", quality=85))
+        colors = cycle(_COLORS)
+        overlays = [
+            {
+                "tiles": _tiles(_numbered(layer, mask.labels), "P", "PNG", compress_level=1),
+                "labels": [{"name": name, "color": next(colors)} for name in mask.labels.values()],
+            }
+            for layer, mask in zip(labels, masks, strict=True)
+        ]
     return {
         "shape": values.shape,
         "spacing_mm": spacing_mm.tolist(),
         "focus": focus,
         "is_picture": is_picture,
         "scrolls": scrolls,
-        "scan": _tiles(_to_gray(values, shown), "L", "JPEG", quality=85),
-        "layers": [
-            {
-                "tiles": _tiles(_numbered(layer, mask.labels), "P", "PNG", compress_level=1),
-                "labels": [{"name": name, "color": next(colors)} for name in mask.labels.values()],
-            }
-            for layer, mask in zip(labels, masks, strict=True)
-        ],
+        "scan": gray.result(),
+        "layers": overlays,
     }
 
 
@@ -74,13 +78,15 @@ def _upright(image: Image, is_picture: bool) -> Image:
 def _near_labels(layers: list[Image], reach_mm: float) -> tuple[tuple[slice, ...], np.ndarray]:
     """The box that holds everything within reach of a label, and a weight that fades out there."""
     grid = layers[0].grid
-    labelled = layers[0].with_data(reduce(np.logical_or, [layer.data for layer in layers]))
+    labelled = layers[0].with_data(reduce(np.logical_or, [x.data for x in layers])).trimmed()
     coarse = resample(labelled, grid.with_spacing(np.minimum(grid.extent_mm, _BLOCK_MM)))
     distance_mm = ndimage.distance_transform_edt(coarse.data == 0, _BLOCK_MM)
     weight = coarse.with_data(np.clip((reach_mm - distance_mm) / _BLOCK_MM, 0, 1))
     reached = grid.to_voxels(weight.points_mm())
     low = np.clip(reached.min(0) - 2, 0, None).astype(int)
     high = np.minimum(reached.max(0) + 3, grid.shape).astype(int)
+    # The scan's voxels lie in Fortran order, and the weight is multiplied with them.
+    weight = weight.with_data(np.asfortranarray(weight.data))
     return tuple(map(slice, low, high)), resample(weight, grid.window(low, high - low)).data
 
 

@@ -12,7 +12,7 @@ def zero_background(data: np.ndarray, air_pct: float = 10) -> np.ndarray:
     """
     data = data.astype(np.float32)
     data[~np.isfinite(data)] = 0
-    sample = data.ravel("K")[:: data.size // _SAMPLE_VOXELS | 1].copy()
+    sample = _sample(data)
     if sample.max() <= 0 and np.median(sample) > sample.mean():
         data, sample = -data, -sample
     values, counts = np.unique(sample, return_counts=True)
@@ -27,7 +27,7 @@ def zero_background(data: np.ndarray, air_pct: float = 10) -> np.ndarray:
 
 def scale_to_foreground(data: np.ndarray) -> np.ndarray:
     """Divide by the typical brightness of what is not background, and cap the outliers."""
-    sample = data.ravel("K")[:: data.size // _SAMPLE_VOXELS | 1]
+    sample = _sample(data)
     sample = sample[sample > 0]
     if not sample.size:
         return data
@@ -36,3 +36,9 @@ def scale_to_foreground(data: np.ndarray) -> np.ndarray:
     for _ in range(4):
         level = sample[sample > level / 2].mean()
     return np.minimum(data / level, 4)
+
+
+def _sample(data: np.ndarray) -> np.ndarray:
+    """An even lattice of the voxels, the same whatever their order in memory."""
+    step = int((data.size / _SAMPLE_VOXELS) ** (1 / 3)) or 1
+    return data[::step, ::step, ::step].flatten()

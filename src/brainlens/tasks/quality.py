@@ -12,6 +12,7 @@ _FIELD_OF_VIEW_MM = (40, 700)
 _FINE_VOXEL_MM = 2.1
 COARSE_VOXEL_MM = 3.1
 _THICKEST_SLICE_MM = 6.1
+_MISSING = "Part of the brain is missing from the scan."
 
 
 def signal_concerns(scan: Scan) -> Iterator[Concern]:
@@ -53,13 +54,14 @@ def _refusals(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
             head.other_contrast > 0.5,
             "This is not a T1-weighted brain scan: the contrast between tissues is wrong.",
         ),
+        (head.cut_cm2 > 12, _MISSING),
         (
             head.misoriented > 0.5,
-            "The head does not lie as the header says: an axis is flipped or swapped.",
+            "No upright brain was found. If this is a head, an axis is flipped or swapped.",
         ),
         (
-            head.missing_share > 0.05 or head.cut_cm2 > 12,
-            "Part of the brain is missing from the scan.",
+            head.missing_share > 0.03,
+            _MISSING,
         ),
         (
             not 650 < head.size_ml < 2500,
@@ -102,7 +104,7 @@ def _doubts(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
             "The border between gray and white matter is unclear: low contrast, noise or blur.",
         ),
         (
-            head.missing_share > 0.015 or head.cut_cm2 > 6,
+            head.missing_share > 0.01 or head.cut_cm2 > 6,
             "The edge of the brain seems cut off, so volumes may be too low.",
         ),
         (

@@ -15,11 +15,11 @@ _EVERY_OTHER = np.s_[::2, ::2, ::2]
 
 
 def has_skull(smooth: Image, head: Head) -> bool:
-    """Whether bone and scalp show 8 to 14 mm above the brain."""
-    inside = head.inside.data > 0.5
-    values = resample(smooth, head.inside.grid).data
-    depth_mm = ndimage.distance_transform_edt(~inside) * geometry.HEAD_MM
-    shell = (depth_mm > 7) & (depth_mm < 15)
+    """Whether bone and scalp show 8 to 16 mm outside the brain."""
+    grid = head.inside.grid.with_spacing(geometry.LOCATOR_MM)
+    inside, values = resample(head.inside, grid).data > 0.5, resample(smooth, grid).data
+    depth_mm = ndimage.distance_transform_edt(~inside) * geometry.LOCATOR_MM
+    shell = (depth_mm > 8) & (depth_mm < 16)
     return bool(np.percentile(values[shell], 70) > 0.25 * np.median(values[inside]))
 
 
@@ -64,7 +64,7 @@ def _cut_cm2(values: np.ndarray, white: np.ndarray) -> float:
 
     In a whole brain the cortex lies between them.
     """
-    solid, empty = white > 0.5, values < 0.005
+    solid, empty = np.pad(white > 0.5, 3), np.pad(values < 0.005, 3, constant_values=True)
     areas = []
     for axis in range(3):
         near, far = np.moveaxis(solid, axis, 0), np.moveaxis(empty, axis, 0)

@@ -44,7 +44,7 @@ def flatten(scan: Image, inside: Image, grid: Grid) -> tuple[Image, float]:
 
     `inside` is the probability of lying within the skull.
     """
-    fine = resample(scan, grid).data
+    fine = np.ascontiguousarray(resample(scan, grid).data)
     coarse = grid.with_spacing(LOCATOR_MM)
     core = Image(ndimage.binary_erosion(resample(inside, coarse).data > 0.5), coarse.affine)
     # Single voxels, since an average over 4 mm would mix the tissues.

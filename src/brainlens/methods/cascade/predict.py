@@ -23,13 +23,14 @@ _VIEW_SHIFTS = ((0, 0, 0), (-1, 1, -2), (2, -1, 1), (1, -2, -1))
 
 
 def predict(model: Model, channels: list[Image]) -> Prediction:
-    scan = channels[0].with_data(zero_background(channels[0].data)).canonical()
+    scan = channels[0].canonical()
+    scan = scan.with_data(zero_background(scan.data))
     smooth = geometry.smooth_head(scan)
     head = locate(model, smooth)
     if head is None:
         return Prediction({}, head=HeadFindings(size_ml=0))
-    points_mm = head.inside.with_data(head.inside.data > 0.3).points_mm()
-    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 6, geometry.STRIDE)
+    points_mm = head.inside.with_data(head.inside.data > 0.3).trimmed().grid.corners_mm
+    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 2, geometry.STRIDE)
     image = geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
 
     template = model.arrays("template")
@@ -41,28 +42,34 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
             role: _hippocampus(model, image, head, template["hippocampus_mm"], side)
             for role, side in (("hippocampus_left", 1), ("hippocampus_right", -1))
         }
-    maps |= _tissues(brain.result()[0], image, head, skull=skull)
+        allowed, inside = _bounds(image, head, skull=skull)
+    maps |= _tissues(brain.result()[0], image, allowed, inside)
     findings = examine(image, head, maps, template["brain_mm"], skull=skull)
     return Prediction({label.value: maps[label.name] for label in model.card.labels}, head=findings)
 
 
-def _tissues(logits: np.ndarray, image: Image, head: Head, *, skull: bool) -> dict[str, Image]:
-    _, gray, white = softmax(logits)
-    coarse = np.ascontiguousarray(resample(head.inside, image.grid).data)
+def _bounds(image: Image, head: Head, *, skull: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Where there may be brain, and the space that brain and fluid fill together."""
+    coarse = np.ascontiguousarray(head.inside.data)
+
+    def fine(values: np.ndarray) -> np.ndarray:
+        return resample(head.inside.with_data(values.clip(0, 1)), image.grid).data
+
     # Scalp and muscle can pass for cortex up close, so the coarse pass has a veto.
-    allowed = np.clip(coarse * 12 - 0.4, 0, 1)
+    allowed = fine(coarse * 12 - 0.4)
+    if skull:
+        return allowed, fine(coarse * 4 - 1.5)
+    return allowed, allowed * ((image.data > 0.1) | (fine(coarse) > 0.95))
+
+
+def _tissues(
+    logits: np.ndarray, image: Image, allowed: np.ndarray, inside: np.ndarray
+) -> dict[str, Image]:
+    _, gray, white = softmax(logits)
     gray *= allowed
     white *= allowed
-    if skull:
-        inside = np.clip(coarse * 5 - 2, 0, 1)
-    else:
-        inside = allowed * ((image.data > 0.1) | (coarse > 0.95))
-    csf = np.maximum(inside - gray - white, 0)
-    return {
-        "gray": image.with_data(gray),
-        "white": image.with_data(white),
-        "csf": image.with_data(csf),
-    }
+    maps = {"gray": gray, "white": white, "csf": np.maximum(inside - gray - white, 0)}
+    return {role: image.with_data(data) for role, data in maps.items()}
 
 
 def _hippocampus(model: Model, image: Image, head: Head, left_mm: np.ndarray, side: int) -> Image:
@@ -87,4 +94,4 @@ def _hippocampus(model: Model, image: Image, head: Head, left_mm: np.ndarray, si
     start = np.clip(start, 2, 2 * _ROAM_VOXELS - 2).astype(int)
     probability = average_over(start + _VIEW_SHIFTS)
     near = ndimage.maximum_filter(largest_part(probability > 0.2), 5)
-    return Image(probability * near, grid.affine)
+    return Image(probability * near, grid.affine).trimmed()

@@ -22,5 +22,6 @@ def working_grid(first: Image, spacing_mm: list[float] | None, settings: dict[st
 def prepare(channels: list[Image], grid: Grid) -> np.ndarray:
     """The channels on `grid` as (channels, x, y, z), with tissue near 1."""
     # A crop from inside the head has no air to set the zero by.
-    cleaned = (image.with_data(zero_background(image.data, air_pct=0.5)) for image in channels)
+    upright = (image.canonical() for image in channels)
+    cleaned = (image.with_data(zero_background(image.data, air_pct=0.5)) for image in upright)
     return np.stack([scale_to_foreground(resample(image, grid).data) for image in cleaned])
