@@ -107,6 +107,7 @@ SPOILED = {
     "phantom": (lambda a: phantom(a.shape), "brain"),
     "t2": (lambda a: (a > 0) * (1.3 * a.max() - a), "not a T1"),
     "half": (lambda a: a[:80], "missing"),
+    "top cut off": (lambda a: a[:, :, :130], "missing"),
     "half blank": (lambda a: a * (np.arange(a.shape[1]) < 105)[:, None], "missing"),
     "upside down": (lambda a: a[:, :, ::-1], "flipped"),
     "one slice": (lambda a: a[:, :, 80:81], "no whole head"),

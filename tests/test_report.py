@@ -86,8 +86,9 @@ def test_overlays_toggle_and_slices_scroll(show, measured):
     assert int(slider.input_value()) > start + 30
 
 
-def test_it_prints_on_one_page(show, measured):
-    assert len(re.findall(rb"/Type\s*/Page\b", show(measured).pdf(format="A4"))) == 1
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_it_prints_on_one_page(show, measured, paper):
+    assert len(re.findall(rb"/Type\s*/Page\b", show(measured).pdf(format=paper))) == 1
 
 
 def test_what_is_far_from_the_brain_is_left_out(show, measured):

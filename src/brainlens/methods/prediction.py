@@ -21,8 +21,11 @@ class HeadFindings:
     misoriented: float = 0
     # How far its parts lie from where a brain of this pose and size would have them.
     shape_error_mm: float = 0
+    # Three signs of a partial brain: expected parts not found, white matter laid bare, and
+    # brain on the edge of the scan.
     missing_share: float = 0
     cut_cm2: float = 0
+    edge_cm2: float = 0
     has_skull: bool = False
     hippocampi_ml: float = 0
     # As a share of the difference between gray and white matter.

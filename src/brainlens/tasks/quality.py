@@ -54,7 +54,7 @@ def _refusals(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
             head.other_contrast > 0.5,
             "This is not a T1-weighted brain scan: the contrast between tissues is wrong.",
         ),
-        (head.cut_cm2 > 12, _MISSING),
+        (head.cut_cm2 > 12 or head.edge_cm2 > 45, _MISSING),
         (
             head.misoriented > 0.5,
             "No upright brain was found. If this is a head, an axis is flipped or swapped.",
@@ -104,7 +104,7 @@ def _doubts(scan: Scan, head: HeadFindings) -> list[tuple[bool, str]]:
             "The border between gray and white matter is unclear: low contrast, noise or blur.",
         ),
         (
-            head.missing_share > 0.01 or head.cut_cm2 > 6,
+            head.missing_share > 0.01 or head.cut_cm2 > 6 or head.edge_cm2 > 12,
             "The edge of the brain seems cut off, so volumes may be too low.",
         ),
         (

@@ -4,7 +4,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from brainlens.image.image import Image
+from brainlens.image.image import Grid, Image
 from brainlens.image.resample import resample
 from brainlens.measure.volumes import volume_ml
 from brainlens.methods.cascade import geometry
@@ -24,6 +24,7 @@ def has_skull(smooth: Image, head: Head) -> bool:
 
 
 def examine(
+    field_of_view: Grid,
     image: Image,
     head: Head,
     maps: dict[str, Image],
@@ -52,11 +53,25 @@ def examine(
         shape_error_mm=head.shape_error_mm,
         missing_share=float(1 - present.mean()),
         cut_cm2=_cut_cm2(values, white),
+        edge_cm2=_edge_cm2(maps["gray"], maps["white"], field_of_view),
         has_skull=skull,
         hippocampi_ml=volume_ml(maps["hippocampus_left"]) + volume_ml(maps["hippocampus_right"]),
         noise=float(sigma / max(white_level - gray_level, 1e-6)),
         undecided_share=float(undecided),
     )
+
+
+def _edge_cm2(gray: Image, white: Image, field_of_view: Grid) -> float:
+    """The largest area of brain on one face of the scan, whose axes the maps share."""
+    corners = gray.grid.to_voxels(field_of_view.corners_mm)
+    faces = np.stack([corners.min(0) + 1.5, corners.max(0) - 1.5], axis=1).round().astype(int)
+    areas = [
+        float((gray.data.take(index, axis) + white.data.take(index, axis)).sum())
+        for axis, size in enumerate(gray.data.shape)
+        for index in faces[axis]
+        if 0 <= index < size
+    ]
+    return max(areas, default=0) * geometry.FINE_MM**2 / 100
 
 
 def _cut_cm2(values: np.ndarray, white: np.ndarray) -> float:

@@ -44,7 +44,7 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
         }
         allowed, inside = _bounds(image, head, skull=skull)
     maps |= _tissues(brain.result()[0], image, allowed, inside)
-    findings = examine(image, head, maps, template["brain_mm"], skull=skull)
+    findings = examine(scan.grid, image, head, maps, template["brain_mm"], skull=skull)
     return Prediction({label.value: maps[label.name] for label in model.card.labels}, head=findings)
 
 
