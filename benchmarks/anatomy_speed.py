@@ -60,7 +60,7 @@ def sizes(data: Path, scratch: Path) -> None:
         scan = scratch / f"{spacing_mm}.nii.gz"
         nibabel.save(simulate.scanner_sized(head, spacing_mm), scan)
         runs = [
-            timed(BRAINLENS, "anatomy", scan, "-o", tempfile.mkdtemp(dir=scratch)) for _ in range(5)
+            timed(BRAINLENS, "anatomy", scan, "-o", tempfile.mkdtemp(dir=scratch)) for _ in range(3)
         ]
         show(f"anatomy, {round(256 / spacing_mm)}³ head at {spacing_mm} mm", runs)
     scan = scratch / "1.nii.gz"

@@ -20,7 +20,9 @@ def has_skull(smooth: Image, head: Head) -> bool:
     inside, values = resample(head.inside, grid).data > 0.5, resample(smooth, grid).data
     depth_mm = ndimage.distance_transform_edt(~inside) * geometry.LOCATOR_MM
     shell = (depth_mm > 8) & (depth_mm < 16)
-    return bool(np.percentile(values[shell], 70) > 0.25 * np.median(values[inside]))
+    # Around a stripped brain there may be noise, but at this scale it is even.
+    dark, bright = np.percentile(values[shell], [10, 70])
+    return bool(bright - dark > 0.1 * np.median(values[inside]))
 
 
 def examine(
@@ -52,7 +54,7 @@ def examine(
         misoriented=float(head.kinds[geometry.MISORIENTED]),
         shape_error_mm=head.shape_error_mm,
         missing_share=float(1 - present.mean()),
-        cut_cm2=_cut_cm2(values, white),
+        cut_cm2=_cut_cm2((values < 0.005) & (maps["csf"].data[_EVERY_OTHER] < 0.5), white),
         edge_cm2=_edge_cm2(maps["gray"], maps["white"], field_of_view),
         has_skull=skull,
         hippocampi_ml=volume_ml(maps["hippocampus_left"]) + volume_ml(maps["hippocampus_right"]),
@@ -74,12 +76,12 @@ def _edge_cm2(gray: Image, white: Image, field_of_view: Grid) -> float:
     return max(areas, default=0) * geometry.FINE_MM**2 / 100
 
 
-def _cut_cm2(values: np.ndarray, white: np.ndarray) -> float:
-    """The largest area in one plane where white matter ends within 4 mm of no signal at all.
+def _cut_cm2(blank: np.ndarray, white: np.ndarray) -> float:
+    """The largest area in one plane where white matter ends within 4 mm of the blank outside.
 
     In a whole brain the cortex lies between them.
     """
-    solid, empty = np.pad(white > 0.5, 3), np.pad(values < 0.005, 3, constant_values=True)
+    solid, empty = np.pad(white > 0.5, 3), np.pad(blank, 3, constant_values=True)
     areas = []
     for axis in range(3):
         near, far = np.moveaxis(solid, axis, 0), np.moveaxis(empty, axis, 0)
