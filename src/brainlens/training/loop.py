@@ -58,9 +58,8 @@ def fit_network(
 
     columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
     with Progress(*columns, console=Console(stderr=True)) as progress:
-        bar = progress.add_task(
-            lesson.name, total=1, completed=budget.share_used(step, spent_s), note=""
-        )
+        bar = progress.add_task(lesson.name, total=1, note="")
+        progress.update(bar, completed=budget.share_used(step, spent_s))
         started, saved_s, losses = time.monotonic() - spent_s, spent_s, []
         while (done := budget.share_used(step, spent_s)) < 1:
             _set_phase(network, optimizer, lesson.learning_rate, done)
