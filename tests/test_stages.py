@@ -40,5 +40,7 @@ def test_a_picture_gets_the_type_and_box_of_its_mask():
     maps = {"a": Image(0.1 * spot, np.eye(4)), "b": Image(0.8 * spot, np.eye(4))}
     found = describe_picture(maps, maps["a"].grid)
     assert found["type"] == "b"
-    assert found["probabilities"] == pytest.approx({"none": 0.1, "a": 0.1, "b": 0.8})
+    assert found["probabilities"] == pytest.approx(
+        {"none": 1 / 9, "a": 8 / 81, "b": 64 / 81}, abs=1e-4
+    )
     assert found["boxes"] == [{"xyxy": [5, 20, 15, 24], "type": "b", "score": 0.9}]

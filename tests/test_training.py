@@ -80,6 +80,13 @@ def test_every_scan_in_a_folder_is_a_case(cli, model, data, tmp_path):
     assert {path.parent.name for path in tmp_path.glob("out/*/predict.json")} == {*names}
 
 
+def test_a_weak_model_says_so(model, data, tmp_path):
+    scan = data / "imagesTr" / "c0_0000.nii.gz"
+    assert brainlens.predict(model, scan).quality.verdict == "pass"
+    weak = brainlens.train(data, tmp_path, steps=1)
+    assert "The model is weak" in brainlens.predict(weak, scan).quality.reasons[0]
+
+
 def test_tiles_leave_no_seam(model, data, monkeypatch):
     large = np.tile(nibabel.load(data / "imagesTr" / "c0_0000.nii.gz").get_fdata(), (3, 1, 1))[:69]
     image = brainlens.Image(large, np.eye(4))

@@ -22,7 +22,8 @@ def describe_picture(maps: Mapping[str, Image], grid: Grid) -> dict[str, Any]:
     mask = most_likely_labels(dict(enumerate(maps.values(), 1)), grid).data[:, :, 0]
     stack = np.stack([resample(image, grid).data[:, :, 0] for image in maps.values()])
     anything = stack.sum(0).clip(0, 1)
-    peak = float(anything.max())
+    # The likeliest class against background, which passes a half just where the mask begins.
+    peak = float((stack.max(0) / (stack.max(0) + 1 - anything)).max())
     masses = stack[:, mask > 0].sum(1) if mask.any() else stack.sum((1, 2)) + 1e-12
     chances = np.array([1 - peak, *(peak * masses / masses.sum())], float)
     parts, _ = ndimage.label(mask)

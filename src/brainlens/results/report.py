@@ -26,7 +26,7 @@ class Layout:
     # Each measurement's name in words, and a remark on it.
     rows: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    context_mm: float = 40
+    context_mm: float = 25
 
 
 def render_report(result: "Result", case: str, existing: str = "") -> str:

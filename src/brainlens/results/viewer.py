@@ -29,7 +29,7 @@ _COLORS = ("#e69f00", "#56b4e9", "#009e73", "#ff4d6d", "#f0e442", "#cc79a7", "#0
 def build_viewer(
     scan: Image, masks: Collection[Mask], *, is_picture: bool, context_mm: float
 ) -> dict[str, Any]:
-    """Voxels over `context_mm` from every label are blanked, so that no face can be rebuilt.
+    """Voxels over `context_mm` from every label are blanked, to keep the face out.
 
     Without labels only the three opening planes are kept.
     """

@@ -25,6 +25,8 @@ from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
 
+_USABLE_DICE = 0.5
+
 
 def predict(
     model: ModelSource,
@@ -89,6 +91,9 @@ def _concerns(scans: list[Scan], card: Card, prediction: Prediction) -> Iterator
         yield from quality.t1_concerns(scans[0], prediction.head)
     elif card.spacing_mm and (grid.spacing_mm > 2.5 * np.array(card.spacing_mm)).any():
         yield "check", "The voxels are much larger than those that the model was trained on."
+    overlaps = [x.value for x in card.scores if (x.name, x.split) == ("dice", "val")]
+    if overlaps and max(overlaps) < _USABLE_DICE:
+        yield "check", f"The model is weak: its Dice on validation was {max(overlaps):.2f}."
     for name, channel in zip(card.channels[1:], scans[1:], strict=True):
         if not channel.image.canonical().grid.matches(grid):
             if resample(channel.image, grid).data.any():
