@@ -27,7 +27,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(data, tmp_path_factory):
-    return brainlens.train(data, tmp_path_factory.mktemp("models") / "balls", steps=120)
+    return brainlens.train(data, tmp_path_factory.mktemp("models") / "balls", steps=300)
 
 
 @pytest.mark.parametrize("shape", [(12, 14), (12, 14, 10)])
