@@ -69,7 +69,7 @@ def test_train_predict_and_evaluate_agree(cli, model, data, tmp_path):
     assert scores["scores"]["dice"] == pytest.approx(expected, abs=1e-3)
     assert expected > 0.85
     volumes = json.loads((tmp_path / "c0_0000" / "predict.json").read_text())["measurements"]
-    assert volumes["dark_ball_ml"] == pytest.approx((true == 4).sum() / 1000, rel=0.2)
+    assert volumes["bright_ball_ml"] == pytest.approx((true == 1).sum() / 1000, rel=0.15)
 
 
 def test_every_scan_in_a_folder_is_a_case(cli, model, data, tmp_path):
