@@ -8,6 +8,7 @@ import PIL.Image
 import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 PATIENT = {"PatientName": "Testperson^Zed", "PatientID": "ID77441", "PatientBirthDate": "19511203"}
 
@@ -116,3 +117,57 @@ def picture_dataset(root, cases=12):
         rows.append(f"{number},{label},{number}.png,{number}_mask.png,{split}")
     (root / "cases.csv").write_text("\n".join(rows))
     return root
+
+
+def glioma_study(brain, tumors=((-28, -25, 22, 16),), cavity=None):
+    """Four sequences at 2 mm, painted from a T1, and the true labels.
+
+    Each tumor is (x, y, z, radius) in mm: necrosis in an enhancing ring, with edema around it.
+    """
+    t1 = ndimage.uniform_filter(brain.get_fdata(), 2)[::2, ::2, ::2]
+    t1 /= np.percentile(t1[t1 > 0], 85)
+    affine = brain.affine @ np.diag([2, 2, 2, 1])
+    places = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(t1.shape), 0, -1))
+    inside = ndimage.binary_erosion(t1 > 0.05)
+    tissues = {"t1c": [0.3, 0.75, 1], "t2": [2.4, 1.1, 0.7], "flair": [0.25, 1.1, 0.85]}
+    scans = {"t1": t1} | {x: np.interp(t1, [0.35, 0.75, 1], y) * inside for x, y in tissues.items()}
+    # Contrast agent shows in the sinuses and the vessels on the surface.
+    vessels = inside & ~ndimage.binary_erosion(inside, iterations=2) & (t1 < 0.6)
+    scans["t1c"][vessels] = 1.7
+    labels = np.zeros(t1.shape, np.uint8)
+    for *center, radius in tumors:
+        distance = np.linalg.norm(places - center, axis=-1)
+        for value, reach in ((2, radius * 1.45), (3, radius), (1, radius * 0.55)):
+            labels[inside & (distance < reach)] = value
+    painted = labels.copy()
+    if cavity:
+        distance = np.linalg.norm(places - cavity[:3], axis=-1)
+        painted[distance < cavity[3]], painted[distance < cavity[3] - 3] = 4, 5
+        labels[painted > 3] = 0
+    # Necrosis, edema, enhancing tumor, blood and fluid.
+    levels = {
+        "t1": [0.55, 0.75, 0.7, 1.6, 0.3],
+        "t1c": [0.55, 0.75, 1.7, 1.6, 0.3],
+        "t2": [2.1, 1.7, 1.4, 1.5, 2.4],
+        "flair": [1.4, 1.8, 1.6, 1.6, 0.25],
+    }
+    rng = np.random.default_rng(0)
+    for name, scan in scans.items():
+        scan = np.where(painted, np.array([0, *levels[name]])[painted], scan)
+        scan = ndimage.gaussian_filter(scan, 0.5) * (1 + rng.normal(0, 0.02, scan.shape))
+        scans[name] = nibabel.Nifti1Image((300 * scan * (t1 > 0)).astype(np.float32), affine)
+    return scans, labels
+
+
+def save_study(folder, scans, ending="{}.nii.gz"):
+    for name, scan in scans.items():
+        save(folder / ending.format(name), np.asarray(scan.dataobj), scan.affine)
+    return folder
+
+
+def head_moved(image, degrees, shift_mm):
+    """The header stays, so the head lies elsewhere in the world."""
+    turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+    middle = (np.array(image.shape) - 1) / 2
+    offset = middle - turn @ middle + np.divide(shift_mm, image.header.get_zooms())
+    return like(image, ndimage.affine_transform(image.get_fdata(), turn, offset, order=1))

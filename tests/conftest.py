@@ -4,6 +4,7 @@ from pathlib import Path
 
 import nibabel
 import pytest
+from builders import glioma_study
 from hypothesis import settings
 
 import brainlens
@@ -59,3 +60,13 @@ def cli(monkeypatch, capfd):
         return Finished(stop.value.code, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def study(brain):
+    return glioma_study(brain)[0]
+
+
+@pytest.fixture(scope="session")
+def outlined(study):
+    return brainlens.glioma(**study)

@@ -4,7 +4,7 @@ import pytest
 from builders import save, volume_dataset
 
 from brainlens import InputError
-from brainlens.io.datasets import open_dataset
+from brainlens.io.layouts import open_dataset
 
 
 @pytest.fixture

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from brainlens.image.image import Image
     from brainlens.results.result import Result
     from brainlens.tasks.anatomy import anatomy
+    from brainlens.tasks.compare import compare
     from brainlens.tasks.demo import demo
+    from brainlens.tasks.glioma import glioma
     from brainlens.tasks.info import info
     from brainlens.tasks.predict import predict
     from brainlens.tasks.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BrainlensError",
     "Image",
@@ -23,8 +25,10 @@ __all__ = [
     "ModelError",
     "Result",
     "anatomy",
+    "compare",
     "demo",
     "evaluate",
+    "glioma",
     "info",
     "predict",
     "train",

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +15,7 @@ from brainlens.cli import printing, startup
 
 if TYPE_CHECKING:
     from brainlens.results.result import Result
+    from brainlens.tasks.batch import Saved
 
 app = typer.Typer(
     help="Brain MRI measurement on an ordinary computer. For research; not a medical device.",
@@ -29,7 +30,9 @@ Out = Annotated[Path, Option("--out", "-o", help="The folder for the results.")]
 Series = Annotated[Path | None, Option(help="A corrected file from `info --write`.")]
 Force = Annotated[bool, Option("--force", help="Measure a scan that fails the quality checks.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or `anatomy`.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a task's name.")]
+OtherModel = Annotated[Path | None, Option(help="A model in place of the shipped one.")]
+_METHOD_HELP = "unet (the default), slns, multiseq for gliomas, or cascade for T1 anatomy."
 _DATASET_HELP = "A folder with a dataset.json or a cases.csv."
 
 
@@ -60,7 +63,7 @@ def demo(out: Out = Path("brainlens-demo")) -> None:
 def anatomy(
     scans: Annotated[list[str], Argument(help="T1 scans: files, DICOM folders or zips.")],
     out: Out,
-    model: Annotated[Path | None, Option(help="A model in place of the shipped one.")] = None,
+    model: OtherModel = None,
     series: Series = None,
     force: Force = False,
 ) -> None:
@@ -70,6 +73,60 @@ def anatomy(
 
     task = partial(brainlens.anatomy, model=anatomy_model(model), series=series, force=force)
     _run(task, expand(scans), out)
+
+
+@app.command()
+def glioma(
+    out: Out,
+    folders: Annotated[list[str] | None, Argument(help="Studies: folders or zips.")] = None,
+    t1: Annotated[Path | None, Option("--t1", help="The T1 without contrast agent.")] = None,
+    t1c: Annotated[Path | None, Option("--t1c", help="The T1 with contrast agent.")] = None,
+    t2: Annotated[Path | None, Option("--t2", help="The T2.")] = None,
+    flair: Annotated[Path | None, Option(help="The FLAIR.")] = None,
+    model: OtherModel = None,
+    series: Series = None,
+    force: Force = False,
+) -> None:
+    """Outline and measure gliomas. It needs a FLAIR or a contrast T1."""
+    from brainlens.tasks.batch import expand, save_case
+    from brainlens.tasks.glioma import glioma_model
+
+    files = {"t1": t1, "t1c": t1c, "t2": t2, "flair": flair}
+    paths = expand(folders or [])
+    if len(paths) > 1 and any(files.values()):
+        raise brainlens.InputError("Named files belong to one study, and several were given.")
+    task = partial(brainlens.glioma, model=glioma_model(model), series=series, force=force, **files)
+    if paths:
+        _run(task, paths, out)
+    _finish([save_case(task(), out)], 1, out)
+
+
+@app.command()
+def compare(
+    visits: Annotated[list[str], Argument(help="Scans, studies, or their result folders.")],
+    out: Out,
+    baseline: Annotated[str | None, Option(help="A visit, or its place in order from 1.")] = None,
+    region: Annotated[str, Option(help="enhancing, core or whole.")] = "enhancing",
+    task: Annotated[str | None, Option(help="glioma or anatomy, where both would do.")] = None,
+    model: OtherModel = None,
+    series: Series = None,
+    force: Force = False,
+) -> None:
+    """Show the change between a patient's visits."""
+    from brainlens.tasks.batch import expand, save_case
+
+    paths = [path for visit in visits for path in expand([visit])]
+    result = brainlens.compare(
+        paths,
+        baseline=baseline,
+        region=region,
+        task=task,
+        model=model,
+        series=series,
+        force=force,
+        keep=out,
+    )
+    _finish([save_case(result, out)], 1, out)
 
 
 @app.command()
@@ -89,15 +146,31 @@ def info(
 def train(
     datasets: Annotated[list[Path], Argument(help=_DATASET_HELP)],
     out: Annotated[Path, Option("--out", "-o", help="The folder for the model.")],
-    method: Annotated[str, Option(help="unet, or cascade for T1 anatomy.")] = "unet",
+    method: Annotated[str | None, Option(help=_METHOD_HELP)] = None,
     minutes: Annotated[float, Option(help="How long to train.")] = 10,
     steps: Annotated[int | None, Option(help="Train this many steps instead.")] = None,
     labels: Annotated[str | None, Option(help="A grouping named in dataset.json.")] = None,
+    labelled: Annotated[int | None, Option(help="Use the labels of only so many cases.")] = None,
+    start: Annotated[str | None, Option("--from", help="A model to go on from.")] = None,
+    without: Annotated[list[str] | None, Option(help="A stage to switch off.")] = None,
+    preset: Annotated[
+        str, Option(help="default, or paper for the published settings.")
+    ] = "default",
     seed: Annotated[int, Option(help="The seed of all random choices.")] = 0,
 ) -> None:
     """Train a model. The same command resumes an interrupted run."""
     model = brainlens.train(
-        datasets, out, method=method, minutes=minutes, steps=steps, labels=labels, seed=seed
+        datasets,
+        out,
+        method=method,
+        minutes=minutes,
+        steps=steps,
+        labels=labels,
+        labelled=labelled,
+        start=start,
+        without=without or (),
+        preset=preset,
+        seed=seed,
     )
     print(printing.model_text(model))
 
@@ -126,20 +199,28 @@ def evaluate(
     split: Annotated[str, Option(help="train, val or test.")] = "test",
     as_json: Json = False,
     record: Annotated[bool, Option("--record", help="Add the scores to the model's card.")] = False,
+    out: Annotated[Path | None, Option("--out", "-o", help="A folder for a report.")] = None,
 ) -> None:
     """Score a model on a data set."""
-    scores = brainlens.evaluate(model, dataset, split=split, record=record)
+    scores = brainlens.evaluate(model, dataset, split=split, record=record, out=out)
     print(json.dumps(scores, indent=2) if as_json else printing.scores_text(scores))
 
 
 def _run(task: Callable[[Path], "Result"], paths: list[Path], out: Path) -> None:
+    from brainlens.tasks.batch import run_each
+
+    _finish(run_each(task, paths, out), len(paths), out)
+
+
+def _finish(outcomes: Iterable["Saved | brainlens.BrainlensError"], count: int, out: Path) -> None:
+    """Print each outcome, write the table, and exit."""
     from brainlens.results.table import write_measurements
-    from brainlens.tasks.batch import Saved, run_each
+    from brainlens.tasks.batch import Saved
 
     saved = measured = 0
-    for number, outcome in enumerate(run_each(task, paths, out), 1):
-        if len(paths) > 1:
-            print(f"[{number}/{len(paths)}]", file=sys.stderr)
+    for number, outcome in enumerate(outcomes, 1):
+        if count > 1:
+            print(f"[{number}/{count}]", file=sys.stderr)
         if isinstance(outcome, Saved):
             print(printing.result_text(outcome.result, outcome.folder), flush=True)
             saved += 1
@@ -156,7 +237,7 @@ def _run(task: Callable[[Path], "Result"], paths: list[Path], out: Path) -> None
             "Each case's results are saved, and the next run adds them to the table."
         )
         raise typer.Exit(1) from error
-    raise typer.Exit(int(measured < len(paths)))
+    raise typer.Exit(int(measured < count))
 
 
 def main() -> None:

@@ -51,8 +51,19 @@ def scores_text(scores: dict[str, Any]) -> str:
     lines = []
     for title, group in ({"All": scores} | sources if len(sources) > 1 else sources).items():
         lines.append(f"{title}, {scores['split']} split, {group['cases']} cases")
-        lines += _columns([(k, f"{v:.3f}") for k, v in group["scores"].items() if v is not None])
+        # Each label's other scores are in --json and in the report.
+        parts = [name.removeprefix("dice") for name in group["scores"] if name.startswith("dice_")]
+        rows = [
+            (name, f"{value:.3f}" + _interval_text(group["intervals"][name]))
+            for name, value in group["scores"].items()
+            if value is not None and (name.startswith("dice") or not name.endswith(tuple(parts)))
+        ]
+        lines += _columns(rows)
     return "\n".join(lines)
+
+
+def _interval_text(interval: list[float] | None) -> str:
+    return f"  (95%: {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
 
 
 def model_text(model: "Model") -> str:
@@ -63,7 +74,7 @@ def model_text(model: "Model") -> str:
         if score.name == "dice"
     ]
     trained = ("Trained", f"{sum(card.steps.values())} steps on {card.training_cases} cases")
-    return "\n".join([f"Model saved in {model.folder}", *_columns([trained, *rows])])
+    return "\n".join([f"Model saved in {model.folder}", *_columns([trained, *rows]), *card.notes])
 
 
 def _columns(rows: list[tuple[str, str]]) -> list[str]:

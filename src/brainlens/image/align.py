@@ -16,3 +16,10 @@ def fit_similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def scale_of(transform: np.ndarray) -> float:
     return float(np.cbrt(abs(np.linalg.det(transform[:3, :3]))))
+
+
+def rigid_between(source_pose: np.ndarray, target_pose: np.ndarray) -> np.ndarray:
+    """The motion between two similarity poses of one body, whose origin is near its middle."""
+    linear = target_pose[:3, :3] @ np.linalg.inv(source_pose[:3, :3])
+    linear /= scale_of(linear)
+    return from_matvec(linear, target_pose[:3, 3] - linear @ source_pose[:3, 3])

@@ -40,6 +40,11 @@ class Grid:
     def to_voxels(self, points_mm: ArrayLike) -> np.ndarray:
         return apply_affine(np.linalg.inv(self.affine), points_mm)
 
+    def holds(self, points_mm: ArrayLike) -> np.ndarray:
+        """Whether each point lies in the field of view."""
+        voxels = self.to_voxels(points_mm)
+        return ((voxels >= -0.5) & (voxels <= np.array(self.shape) - 0.5)).all(-1)
+
     def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels, apart from rounding in their headers."""
         return self.shape == other.shape and np.allclose(
@@ -56,6 +61,16 @@ class Grid:
         """The same lattice from voxel `start` on. It may reach past this grid."""
         sizes = tuple(int(size) for size in np.broadcast_to(shape, 3))
         return Grid(sizes, from_matvec(self.affine[:3, :3], self.to_world(start)))
+
+    def box_around(self, points_mm: ArrayLike) -> tuple[slice, ...]:
+        """The voxels of this grid that span the points. There is always at least one."""
+        reach = self.to_voxels(points_mm)
+        low = np.clip(np.floor(reach.min(0)), 0, np.array(self.shape) - 1).astype(int)
+        high = np.clip(np.ceil(reach.max(0)) + 1, low + 1, self.shape).astype(int)
+        return tuple(map(slice, low, high))
+
+    def part(self, box: tuple[slice, ...]) -> Grid:
+        return self.window([side.start for side in box], [side.stop - side.start for side in box])
 
     def with_spacing(self, spacing_mm: ArrayLike) -> Grid:
         """The same field of view and axes with another voxel size."""

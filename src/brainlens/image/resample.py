@@ -105,10 +105,8 @@ def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
     if not probabilities:
         return Image(labels, grid.affine)
     # Only the part of the grid that the maps reach is worth computing.
-    reach = grid.to_voxels(np.vstack([image.grid.corners_mm for image in probabilities.values()]))
-    low = np.clip(np.floor(reach.min(0)), 0, np.array(grid.shape) - 1).astype(int)
-    high = np.clip(np.ceil(reach.max(0)) + 1, low + 1, grid.shape).astype(int)
-    window = grid.window(low, high - low)
+    box = grid.box_around(np.vstack([image.grid.corners_mm for image in probabilities.values()]))
+    window = grid.part(box)
     maps = ((value, resample(image, window).data) for value, image in probabilities.items())
     value, best = next(maps)
     winner, total = np.full_like(best, value, labels.dtype), best.copy("K")
@@ -117,5 +115,5 @@ def most_likely_labels(probabilities: Mapping[int, Image], grid: Grid) -> Image:
         np.maximum(best, probability, out=best)
         total += probability
     total += best
-    labels[tuple(map(slice, low, high))] = winner * (total > 1)
+    labels[box] = winner * (total > 1)
     return Image(labels, grid.affine)

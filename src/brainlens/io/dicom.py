@@ -24,6 +24,7 @@ from brainlens.io.volumes import check_size, read_volumes
 _TAGS = [
     "SeriesInstanceUID",
     "SOPInstanceUID",
+    "StudyDate",
     "SeriesNumber",
     "InstanceNumber",
     "SeriesDescription",

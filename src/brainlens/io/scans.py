@@ -26,6 +26,7 @@ class Scan:
     place_sha256: str | None = None  # Identifies where it was read from.
     sequence: str | None = None
     is_picture: bool = False
+    study_date: str | None = None
 
     @cached_property
     def sha256(self) -> str:
@@ -46,11 +47,11 @@ def load_scans(source: ScanSource, wanted: list[str], series: Path | None = None
         usable = [s for s in found if s.sequence != "localizer" and not s.is_picture]
         unnamed = len(usable) == 1 and usable[0].sequence is None
         if len(wanted) == 1 and (len(found) == 1 or unnamed):
-            return [_load((usable or found)[0], path)]
-        return [_load(_choose(found, name, path), path) for name in wanted]
+            return [load_series((usable or found)[0], path)]
+        return [load_series(choose_series(found, name, path), path) for name in wanted]
 
 
-def _load(series: Series, path: Path) -> Scan:
+def load_series(series: Series, path: Path) -> Scan:
     case = plain_name(path)
     return Scan(
         case=case,
@@ -59,6 +60,7 @@ def _load(series: Series, path: Path) -> Scan:
         place_sha256=hashlib.sha256(os.fsencode(f"{path.resolve()} {series.id}")).hexdigest(),
         sequence=series.sequence,
         is_picture=series.is_picture,
+        study_date=series.study_date,
     )
 
 
@@ -70,10 +72,15 @@ def _from_memory(source: Image | SpatialImage) -> Scan:
     return Scan(case, only_volume(from_nibabel(source, case), case), case)
 
 
-def _choose(found: list[Series], channel: str, path: Path) -> Series:
-    sequence = sequence_from_name(channel) or channel
+def candidates(found: list[Series], sequence: str) -> list[Series]:
+    """Reformats count only where there is no original."""
     matching = [s for s in found if s.sequence == sequence and not s.is_picture]
-    matching = [series for series in matching if not series.derived] or matching
+    return [series for series in matching if not series.derived] or matching
+
+
+def choose_series(found: list[Series], channel: str, path: Path) -> Series:
+    sequence = sequence_from_name(channel) or channel
+    matching = candidates(found, sequence)
     if len(matching) == 1:
         return matching[0]
     listed = "".join(

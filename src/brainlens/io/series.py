@@ -9,7 +9,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
+from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
@@ -41,6 +44,19 @@ class Series:
     @property
     def is_picture(self) -> bool:
         return isinstance(self.source, Path) and self.source.name.lower().endswith(PICTURE_SUFFIXES)
+
+    @property
+    def study_date(self) -> str | None:
+        """In ISO 8601, from the DICOM tags or the JSON sidecar beside a converted file."""
+        if isinstance(self.source, DicomSeries):
+            facts = self.source.tags
+        else:
+            facts = _read_sidecar(self.source.with_name(f"{plain_name(self.source)}.json"))
+        day = str(facts.get("StudyDate") or facts.get("AcquisitionDateTime", ""))[:10]
+        try:
+            return date.fromisoformat(day).isoformat()
+        except ValueError:  # Anonymizers leave all kinds of things here.
+            return None
 
     def read(self) -> list[Image]:
         if isinstance(self.source, DicomSeries):
@@ -89,6 +105,16 @@ def image_files(folder: Path) -> list[Path]:
     )
 
 
+def channel_files(path: Path) -> list[Path]:
+    """All of a case's files, if this is one of them in nnU-Net's naming."""
+    match = CHANNEL_FILE.fullmatch(plain_name(path))
+    if not match or not path.is_file():
+        return []
+    ending = path.name[match.end() :]
+    files = (path.with_name(f"{match['case']}_{number:04}{ending}") for number in count())
+    return list(takewhile(Path.is_file, files))
+
+
 def _find(path: Path, scratch: Path) -> list[Series]:
     root = _unzip(path, scratch) if path.is_file() and path.suffix.lower() == ".zip" else path
     if root.is_dir():
@@ -122,6 +148,13 @@ def sequence_of_file(file: Path) -> str | None:
             raise InputError(f"{described} is not valid JSON: {error}") from error
         name = channels.get(str(int(match["channel"])), name)
     return sequence_from_name(name)
+
+
+def _read_sidecar(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def _file_series(file: Path, shown: Path) -> Series:

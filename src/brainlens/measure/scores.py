@@ -1,13 +1,79 @@
-"""Agreement between a predicted mask and a true one."""
+"""Agreement between a predicted mask and a true one. A score that is undefined is None."""
 
 import numpy as np
+from scipy import ndimage
+
+_NEAR_MM = 10
+_PATCHES = 736
 
 
 def dice(predicted: np.ndarray, true: np.ndarray) -> float | None:
     """None when both masks are empty, which says nothing about overlap."""
     sizes = np.count_nonzero(predicted) + np.count_nonzero(true)
-    return 2 * np.count_nonzero(predicted & true) / sizes if sizes else None
+    return _ratio(2 * np.count_nonzero(predicted & true), sizes)
 
 
 def volume_error_pct(predicted: float, true: float) -> float | None:
-    return 100 * abs(predicted - true) / true if true else None
+    return _ratio(100 * abs(predicted - true), true)
+
+
+def confusion_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
+    hits = np.count_nonzero(predicted & true)
+    extra, missed = np.count_nonzero(predicted) - hits, np.count_nonzero(true) - hits
+    clear = true.size - hits - extra - missed
+    return {
+        "jaccard": _ratio(hits, hits + extra + missed),
+        "sensitivity": _ratio(hits, hits + missed),
+        "specificity": _ratio(clear, clear + extra),
+        "precision": _ratio(hits, hits + extra),
+        "f1": _ratio(2 * hits, 2 * hits + extra + missed),
+        "accuracy": _ratio(hits + clear, true.size),
+        "false_positive_rate": _ratio(extra, clear + extra),
+        "false_negative_rate": _ratio(missed, hits + missed),
+    }
+
+
+def hd95_mm(predicted: np.ndarray, true: np.ndarray, spacing_mm: np.ndarray) -> float | None:
+    """The 95th percentile of the distances from each surface to the other, pooled."""
+    from scipy.spatial import KDTree
+
+    if not predicted.any() or not true.any():
+        return None
+    first, second = (
+        np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing_mm
+        for mask in _cropped(predicted, true)
+    )
+    distances = [KDTree(a).query(b)[0] for a, b in ((first, second), (second, first))]
+    return float(np.percentile(np.concatenate(distances), 95))
+
+
+def lesion_f1(predicted: np.ndarray, true: np.ndarray) -> float | None:
+    """A true lesion is found if any of it is marked. A marked one that touches none is false."""
+    predicted, true = _cropped(predicted, true)
+    touching = np.ones([3] * true.ndim)
+    (marked, marked_count), (real, real_count) = (
+        ndimage.label(x, touching) for x in (predicted, true)
+    )
+    both = predicted & true
+    hits, extra = np.unique(real[both]).size, marked_count - np.unique(marked[both]).size
+    return _ratio(2 * hits, hits + real_count + extra)
+
+
+def balanced_patch_voxels(
+    true: np.ndarray, brain: np.ndarray, spacing_mm: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Patch centres: half in the lesion, a quarter within 10 mm of it, a quarter further off."""
+    distance_mm = ndimage.distance_transform_edt(~true, spacing_mm)
+    near = brain & ~true & (distance_mm <= _NEAR_MM)
+    pools = [np.flatnonzero(x) for x in (true, true, near, brain & (distance_mm > _NEAR_MM))]
+    count, rng = _PATCHES // 4 * all(map(len, pools)), np.random.default_rng(0)
+    return np.unravel_index(np.concatenate([rng.choice(x, count) for x in pools]), true.shape)
+
+
+def _cropped(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    box = next(iter(ndimage.find_objects((first | second).view(np.uint8))), np.s_[:1])
+    return first[box], second[box]
+
+
+def _ratio(part: float | np.integer, whole: float | np.integer) -> float | None:
+    return float(part / whole) if whole else None

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainlens.image.image import Grid, Image
-from brainlens.image.resample import most_likely_labels
+from brainlens.image.resample import most_likely_labels, resample
+from brainlens.io.roles import TUMOR_REGIONS
+from brainlens.measure.lesions import SMALLEST_LESION_ML
 from brainlens.models.card import Label
+from brainlens.stages.regions import without_specks
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,34 @@ class Prediction:
 
     maps: dict[int, Image]
     head: HeadFindings | None = None
+    texture: Image | None = None  # From a method that describes what it outlines.
 
     def label_map(self, labels: list[Label], grid: Grid) -> Image:
+        # The likeliest label would miss sure tumor wherever its kind is in doubt.
+        nested = {len(x.roles): x for x in labels if {*x.roles} & {*TUMOR_REGIONS}}
+        if 1 < len(nested) == len(labels):
+            values = {max(x.roles, key=TUMOR_REGIONS.index): x.value for x in labels}
+            return self.region_map(labels, values, grid)
         inner = {label.value for label in labels if label.within}
         below = most_likely_labels({v: p for v, p in self.maps.items() if v not in inner}, grid)
         above = most_likely_labels({v: p for v, p in self.maps.items() if v in inner}, grid)
         return below.with_data(np.where(above.data, above.data, below.data))
+
+    def region_map(self, labels: list[Label], values: dict[str, int], grid: Grid) -> Image:
+        """Each tumor region in `values` where it is likelier than not, the inner ones on top."""
+        drawn = np.zeros(grid.shape, np.min_scalar_type(max(values.values(), default=0)), "F")
+        # Pictures have no millilitres.
+        least_voxels, started = SMALLEST_LESION_ML / grid.voxel_ml * (grid.shape[2] > 1), False
+        for region in TUMOR_REGIONS:
+            image = self.by_role(labels, region) if region in values else None
+            if image and (image.data > 0.5).any():
+                box = grid.box_around(image.with_data(image.data > 0.5).trimmed().grid.corners_mm)
+                inside = resample(image, grid.part(box)).data > 0.5
+                # An inner region may be in crumbs, as long as they lie in the outer one.
+                inside &= drawn[box] > 0 if started else without_specks(inside, least_voxels)
+                drawn[box][inside] = values[region]
+            started |= region in values
+        return Image(drawn, grid.affine)
 
     def by_role(self, labels: list[Label], role: str) -> Image | None:
         """The summed probability of the labels that have this role, if any has."""

@@ -1,31 +1,49 @@
 """Calling a method by its name."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from brainlens.errors import BrainlensError, ModelError
+from brainlens.errors import BrainlensError, InputError, ModelError
 from brainlens.image.image import Image
+from brainlens.image.resample import resample
+from brainlens.io.sequences import sequence_from_name
 from brainlens.methods.prediction import Prediction
 from brainlens.models.model import Model
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from brainlens.methods.multiseq.survey import Study
 
-    from brainlens.io.datasets import Dataset
-    from brainlens.models.card import Recipe
-    from brainlens.models.settings import TrainingRun
-
-METHODS = ("unet", "cascade")
+METHODS = ("unet", "cascade", "multiseq", "slns")
 
 
-def run_model(model: Model, channels: list[Image]) -> Prediction:
+def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:
+    """`channels` are in the card's order, with None for an optional one that is missing."""
     return _module(model.card.method, "predict").predict(model, channels)
 
 
-def trainer(method: str) -> "Callable[[list[Dataset], TrainingRun], Recipe]":
+def run_on_study(model: Model, study: "Study") -> Prediction:
+    """Run any model on aligned sequences, without the skull if it was trained so."""
+    module, card = _module(model.card.method, "predict"), model.card
+    if hasattr(module, "segment"):
+        return module.segment(model, study)
+    channels: list[Image | None] = []
+    for channel in card.channels:
+        series = study.series.get(sequence_from_name(channel) or channel)
+        if series is None and channel not in card.optional_channels:
+            raise InputError(f"The model {card.name} needs a {channel}, and the study has none.")
+        scan = series.scan if series else None
+        if scan and card.settings.get("stripped"):
+            scan = scan.with_data(scan.data * (resample(study.brain, scan.grid).data > 0.5))
+        channels.append(scan)
+    return module.predict(model, channels)
+
+
+def trainer(method: str) -> ModuleType:
+    """The module with the method's `fit`, and the `STAGES` that can be switched off."""
     try:
-        return _module(method, "fit").fit
+        return _module(method, "fit")
     except ModuleNotFoundError as error:
         raise BrainlensError(
             f"Training needs {error.name}, from the train extra. "

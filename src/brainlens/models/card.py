@@ -18,9 +18,11 @@ class Recipe(BaseModel):
     """What a method settled on while it trained."""
 
     stages: list[str]
+    channels: list[str]
     spacing_mm: list[float] | None  # None for a model of pictures
     labels: list[Label]
     settings: dict[str, int] = {}
+    optional_channels: list[str] = []  # Those that it also runs without.
     steps: dict[str, int]
     training_cases: int
     notes: list[str] = []
@@ -44,7 +46,6 @@ class Card(Recipe):
     name: str
     method: str
     brainlens_version: str
-    channels: list[str]
     grouping: str | None = None
     command: str
     data: list[DataCredit]

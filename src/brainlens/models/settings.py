@@ -1,7 +1,12 @@
 """What the user chooses about a training run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from brainlens.models.model import Model
+
+PRESETS = ("default", "paper")
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,15 @@ class TrainingRun:
     folder: Path
     budget: Budget
     seed: int
+    without: frozenset[str] = frozenset()
+    paper: bool = False  # Whether to use the published settings.
+    start: Model | None = None  # The model to go on from.
 
     @property
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
+
+    def stages(self, offered: Iterable[str]) -> list[str]:
+        """The stages that are on. Those that the starting model lacks stay off."""
+        had = self.start.card.stages if self.start else offered
+        return [stage for stage in offered if stage in had and stage not in self.without]

@@ -1,19 +1,19 @@
 """A plain U-Net for 2-D and 3-D."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-_LAYERS = {
+LAYERS = {
     2: (nn.Conv2d, nn.ConvTranspose2d, nn.BatchNorm2d),
     3: (nn.Conv3d, nn.ConvTranspose3d, nn.BatchNorm3d),
 }
 
 
 def conv_block(ndim: int, before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Module:
-    conv, _, norm = _LAYERS[ndim]
+    conv, _, norm = LAYERS[ndim]
     return nn.Sequential(
         conv(before, after, kernel, stride, padding=1, bias=False),
         norm(after),
@@ -25,8 +25,11 @@ class UNet(nn.Module):
     """U-Net with additive skips and batch norm. It returns logits on the input's grid.
 
     With `halved`, the first layer halves the grid and the last one restores it, so that the
-    same width costs an eighth in 3-D. With `guided`, each logit is a line through the voxel's own
-    intensity, which brings back the fine borders that halving loses.
+    same width costs an eighth in 3-D. With `guides`, each logit is linear in the voxel's own
+    values in the first so many channels, taken from `guide_zero`. This brings back the fine
+    borders that halving loses.
+
+    `context` builds a module for the coarsest map from its width.
 
     Each side of the input must be a multiple of `stride`.
     """
@@ -39,14 +42,16 @@ class UNet(nn.Module):
         widths: Sequence[int],
         *,
         halved: bool = False,
-        guided: bool = False,
+        guides: int = 0,
+        guide_zero: float = 0,
         bottom_layers: int = 0,
+        context: Callable[[int], nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        conv, up, _ = _LAYERS[ndim]
+        conv, up, _ = LAYERS[ndim]
         top, bottom = widths[0], widths[-1]
-        self.guided = guided
-        outputs *= 1 + guided
+        self.guides, self.guide_zero = guides, guide_zero
+        outputs *= 1 + guides
         self.stride = 2 ** (len(widths) - 1 + halved)
         stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
         self.top = nn.Sequential(stem, conv_block(ndim, top, top))
@@ -57,7 +62,8 @@ class UNet(nn.Module):
             for fine, coarse in pairwise(widths)
         )
         self.bottom = nn.Sequential(
-            *(conv_block(ndim, bottom, bottom) for _ in range(bottom_layers))
+            *(conv_block(ndim, bottom, bottom) for _ in range(bottom_layers)),
+            *([context(bottom)] if context else []),
         )
         rising = list(pairwise(reversed(widths)))
         self.up = nn.ModuleList(up(coarse, fine, 2, 2) for coarse, fine in rising)
@@ -76,7 +82,9 @@ class UNet(nn.Module):
         features = self.bottom(features)
         for up, merge in zip(self.up, self.merge, strict=True):
             features = merge(up(features) + skips.pop())
-        if not self.guided:
+        if not self.guides:
             return self.head(features)
-        offsets, slopes = self.head(features).chunk(2, dim=1)
-        return offsets + slopes * (4 * images[:, :1] - 3)
+        logits, *slopes = self.head(features).contiguous().chunk(1 + self.guides, dim=1)
+        for channel, slope in enumerate(slopes):
+            logits = logits + slope * (4 * (images[:, channel : channel + 1] - self.guide_zero))
+        return logits

@@ -49,16 +49,32 @@ class Mask:
         if not saved.canonical().grid.is_window_of(self.image.canonical().grid):
             raise InputError(f"{path} was edited and no longer lies on the scan's grid.")
         values = place_labels(saved, grid).data
-        if unknown := np.setdiff1d(values, [0, *self.labels]).tolist():
-            raise InputError(
-                f"{path} was edited and holds the value {unknown[0]:g}. "
-                f"Its labels are 0 and {', '.join(map(str, self.labels))}."
-            )
+        _check_values(path, values, self.labels)
         changed = values != self.image.data
         if not changed.any():
             return None
         touched = frozenset(map(int, np.union1d(values[changed], self.image.data[changed]))) - {0}
         return Mask(self.image.with_data(values.astype(np.uint16)), self.labels, touched)
+
+
+def read_mask(path: Path, labels: dict[int, str]) -> Mask:
+    """A saved mask. If the user has changed it, all its labels count as edited."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Measure that visit again.")
+    image, description = _read(path)
+    if description == _stamp(image.data):
+        return Mask(image, labels)
+    values = np.nan_to_num(image.data).round()
+    _check_values(path, values, labels)
+    return Mask(image.with_data(values.astype(np.uint8)), labels, frozenset(labels))
+
+
+def _check_values(path: Path, values: np.ndarray, labels: dict[int, str]) -> None:
+    if unknown := np.setdiff1d(values[values != 0], list(labels)).tolist():
+        raise InputError(
+            f"{path} was edited and holds the value {unknown[0]:g}. "
+            f"Its labels are 0 and {', '.join(map(str, labels))}."
+        )
 
 
 def label_table_path(path: Path) -> Path:

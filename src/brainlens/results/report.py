@@ -1,6 +1,7 @@
 """`report.html`: one offline page for all of a case's tasks."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from brainlens import __version__
+from brainlens.image.image import Image
+from brainlens.results.figures import Figure
 from brainlens.results.viewer import build_viewer
 
 if TYPE_CHECKING:
@@ -26,7 +29,12 @@ class Layout:
     # Each measurement's name in words, and a remark on it.
     rows: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # The viewer shows what is within `context_mm` of the region, or else of the labels.
     context_mm: float = 25
+    region: Image | None = None
+    backdrops: dict[str, Image] = field(default_factory=dict)  # In place of the first scan.
+    figures: Callable[["Result"], Sequence[Figure]] = lambda _: ()
+    listed: tuple[str, ...] = ()  # Lists that a figure spells out, so that their row only counts.
 
 
 def render_report(result: "Result", case: str, existing: str = "") -> str:
@@ -39,19 +47,20 @@ def render_report(result: "Result", case: str, existing: str = "") -> str:
         .render(
             result=result,
             card=result.card,
-            scan=scan,
             version=__version__,
             rows=[_row(name, value, result.layout) for name, value in result.measurements.items()],
-            viewer=build_viewer(
-                scan.image,
-                result.masks.values(),
-                is_picture=scan.is_picture,
-                context_mm=result.layout.context_mm,
-            ),
+            viewer=build_viewer(scan, result.masks.values(), result.layout),
         )
     )
     page = _templates().get_template("page.html")
     return page.render(case=case, sections=[sections[task] for task in sorted(sections)])
+
+
+def render_summary(name: str, title: str, notes: list[str], figures: Sequence[Figure]) -> str:
+    """A page of figures that is about no single case."""
+    section = _templates().get_template("summary.html")
+    sections = [section.render(title=title, notes=notes, figures=figures)]
+    return _templates().get_template("page.html").render(case=name, sections=sections)
 
 
 def describe(result: "Result") -> list[tuple[str, str]]:
@@ -62,6 +71,10 @@ def describe(result: "Result") -> list[tuple[str, str]]:
 
 def _row(name: str, value: Any, layout: Layout) -> dict[str, str]:
     title, remark = layout.rows.get(name, (name.capitalize(), ""))
+    if name in layout.listed and value is not None:
+        value = len(value)
+    elif name in ("category", "region") and value:
+        value = value.replace("_", " ")
     unit = "" if value is None else _UNITS.get(name.rpartition("_")[2], "")
     return {"title": title, "remark": remark, "value": _in_words(value, unit), "unit": unit}
 
@@ -70,6 +83,8 @@ def _in_words(value: Any, unit: str = "") -> str:
     match value:
         case None:
             return "not assessed"
+        case bool():
+            return "yes" if value else "no"
         case float() if unit == "%":
             return f"{round(value, 1) + 0:+.1f}"
         case float():
@@ -89,10 +104,12 @@ def _in_words(value: Any, unit: str = "") -> str:
 
 @cache
 def _templates() -> Environment:
-    return Environment(
+    templates = Environment(
         loader=PackageLoader("brainlens.results"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["in_words"] = _in_words
+    return templates

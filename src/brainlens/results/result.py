@@ -13,9 +13,10 @@ import nibabel
 
 from brainlens import __version__
 from brainlens.errors import InputError
+from brainlens.image.image import Image
 from brainlens.io.atomic import write_files
 from brainlens.io.scans import Scan
-from brainlens.io.volumes import to_nibabel
+from brainlens.io.volumes import nifti_gz_bytes, to_nibabel
 from brainlens.results import folders
 from brainlens.results.masks import Mask, is_edited, label_table_path
 from brainlens.results.quality import Quality
@@ -38,6 +39,7 @@ class Result:
     masks: dict[str, Mask] = field(default_factory=dict)
     # Measures again, taking the given masks in place of the model's probabilities.
     remeasure: Callable[[dict[str, Mask]], Measurements] | None = None
+    images: dict[str, Image] = field(default_factory=dict)  # Further files, which are no masks.
 
     @property
     def case(self) -> str:
@@ -51,6 +53,7 @@ class Result:
     def inputs(self) -> dict[str, dict[str, str | None]]:
         return {
             name: {"name": s.name, "sha256": s.sha256, "place_sha256": s.place_sha256}
+            | ({"study_date": s.study_date} if s.study_date else {})
             for name, s in self.scans.items()
         }
 
@@ -98,6 +101,7 @@ class Result:
             page = pool.submit(render_report, result, folder.resolve().name, existing)
             for name, mask in result.masks.items():
                 files |= mask.files(folder / name)
+            files |= {folder / name: nifti_gz_bytes(image) for name, image in self.images.items()}
         record = json.dumps(result.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
         # The JSON comes last, so that it stands only beside whole files.
         write_files({**files, report: page.result(), folder / f"{self.task}.json": record + "\n"})

@@ -1,53 +1,59 @@
 """The data behind a report's viewer: each volume as one picture of tiled slices."""
 
-import base64
-import io
 import math
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import PIL.Image
 from scipy import ndimage
 
-from brainlens.image.image import Image
+from brainlens.image.image import Grid, Image
 from brainlens.image.resample import resample
+from brainlens.io.scans import Scan
+from brainlens.results.figures import COLORS, data_url, to_gray
 from brainlens.results.masks import Mask
-from brainlens.stages.intensity import scale_to_foreground, zero_background
+from brainlens.stages.intensity import zero_background
+
+if TYPE_CHECKING:
+    from brainlens.results.report import Layout
 
 _LARGEST_SIDE = 300
 _LARGEST_PICTURE_SIDE = 1024
 _BLOCK_MM = 4.0
-_WHITE = 1.55
-# Okabe and Ito's colours, which stay apart for colour-blind readers, and two more.
-_COLORS = ("#e69f00", "#56b4e9", "#009e73", "#ff4d6d", "#f0e442", "#cc79a7", "#0072b2", "#d55e00")
 
 
-def build_viewer(
-    scan: Image, masks: Collection[Mask], *, is_picture: bool, context_mm: float
-) -> dict[str, Any]:
-    """Voxels over `context_mm` from every label are blanked, to keep the face out.
+def build_viewer(scan: Scan, masks: Collection[Mask], layout: "Layout") -> dict[str, Any]:
+    """Voxels far from the layout's region or the labels are blanked, to keep the face out.
 
-    Without labels only the three opening planes are kept.
+    Without either, only the three opening planes are kept.
     """
-    image, *layers = (_upright(x, is_picture) for x in (scan, *(mask.image for mask in masks)))
-    values, labels = image.data, [layer.data for layer in layers]
-    spacing_mm = image.grid.spacing_mm
-    scrolls = not is_picture and any(layer.any() for layer in labels)
-    if scrolls:
-        box, shown = _near_labels(layers, context_mm)
-        values, labels = values[box], [layer[box] for layer in labels]
-    focus = _focus(labels, values.shape)
-    if not scrolls:
-        shown = np.zeros(values.shape, np.float32)
+    layers = [_upright(mask.image, scan.is_picture) for mask in masks]
+    backdrops = layout.backdrops if layers else {}
+    image = layers[0] if backdrops else _upright(scan.image, scan.is_picture)
+    grid, region = image.grid, layout.region if layers else None
+    if region is None and not scan.is_picture and any(layer.data.any() for layer in layers):
+        region = image.with_data(reduce(np.logical_or, [layer.data for layer in layers]))
+    box, shown = _near(region, grid, layout.context_mm) if region else (np.s_[:, :, :], None)
+    labels, shape = [layer.data[box] for layer in layers], image.data[box].shape
+    focus = _focus(labels, shape)
+    if shown is None:
+        shown = np.zeros(shape, np.float32)
         shown[focus[0]] = shown[:, focus[1]] = shown[:, :, focus[2]] = 1
 
-    with ThreadPoolExecutor(1) as pool:
-        gray = pool.submit(lambda: _tiles(_to_gray(values, shown), "L", "JPEG", quality=85))
-        colors = cycle(_COLORS)
+    def gray_tiles(backdrop: Image | None) -> str:
+        if backdrop is None:
+            return _tiles(to_gray(image.data[box], shown), "L", "JPEG", quality=85)
+        cleaned = backdrop.with_data(zero_background(backdrop.data))
+        gray = to_gray(resample(cleaned, grid.part(box)).data, shown)
+        return _tiles(gray, "L", "JPEG", quality=85)
+
+    with ThreadPoolExecutor(2) as pool:
+        grays = pool.map(gray_tiles, list(backdrops.values()) or [None])
+        colors = cycle(COLORS)
         overlays = [
             {
                 "tiles": _tiles(_numbered(layer, mask.labels), "P", "PNG", compress_level=1),
@@ -56,12 +62,12 @@ def build_viewer(
             for layer, mask in zip(labels, masks, strict=True)
         ]
     return {
-        "shape": values.shape,
-        "spacing_mm": spacing_mm.tolist(),
+        "shape": shape,
+        "spacing_mm": grid.spacing_mm.tolist(),
         "focus": focus,
-        "is_picture": is_picture,
-        "scrolls": scrolls,
-        "scan": gray.result(),
+        "is_picture": scan.is_picture,
+        "scrolls": region is not None,
+        "scans": dict(zip(backdrops or [scan.name], grays, strict=True)),
         "layers": overlays,
     }
 
@@ -75,11 +81,9 @@ def _upright(image: Image, is_picture: bool) -> Image:
     return Image(data, image.affine @ np.diag([*steps, 1]))
 
 
-def _near_labels(layers: list[Image], reach_mm: float) -> tuple[tuple[slice, ...], np.ndarray]:
-    """The box that holds everything within reach of a label, and a weight that fades out there."""
-    grid = layers[0].grid
-    labelled = layers[0].with_data(reduce(np.logical_or, [x.data for x in layers])).trimmed()
-    coarse = resample(labelled, grid.with_spacing(np.minimum(grid.extent_mm, _BLOCK_MM)))
+def _near(region: Image, grid: Grid, reach_mm: float) -> tuple[tuple[slice, ...], np.ndarray]:
+    """The box that holds everything within reach of a region, and a weight that fades out there."""
+    coarse = resample(region.trimmed(), grid.with_spacing(np.minimum(grid.extent_mm, _BLOCK_MM)))
     distance_mm = ndimage.distance_transform_edt(coarse.data == 0, _BLOCK_MM)
     weight = coarse.with_data(np.clip((reach_mm - distance_mm) / _BLOCK_MM, 0, 1))
     reached = grid.to_voxels(weight.points_mm())
@@ -98,13 +102,6 @@ def _focus(labels: list[np.ndarray], shape: tuple[int, ...]) -> list[int]:
     return [size // 2 for size in shape]
 
 
-def _to_gray(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    values = zero_background(values, air_pct=0.5) * shown
-    # Scalp fat and vessels are far brighter than the brain, and would make it look dark.
-    values = scale_to_foreground(values) * (255 / _WHITE)
-    return np.minimum(values, 255).astype(np.uint8)
-
-
 def _numbered(layer: np.ndarray, labels: Mapping[int, str]) -> np.ndarray:
     lookup = np.zeros(max(labels) + 1, np.uint8)
     lookup[list(labels)] = np.arange(1, len(labels) + 1).clip(max=255)
@@ -118,9 +115,8 @@ def _tiles(volume: np.ndarray, mode: str, kind: str, **options: int) -> str:
     slices = np.zeros((across * math.ceil(depth / across), height, width), np.uint8)
     slices[:depth] = volume.T
     sheet = slices.reshape(-1, across, height, width).swapaxes(1, 2).reshape(-1, across * width)
-    picture, content = PIL.Image.fromarray(sheet), io.BytesIO()
+    picture = PIL.Image.fromarray(sheet)
     if mode == "P":
         # PNG skips its slow row filters for palette pictures.
         picture.putpalette(bytes(np.arange(256, dtype=np.uint8).repeat(3)))
-    picture.save(content, kind, **options)
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return data_url(picture, kind, **options)

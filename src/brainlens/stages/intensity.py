@@ -3,6 +3,7 @@
 import numpy as np
 
 _SAMPLE_VOXELS = 200_000
+_TISSUE_SPREAD = 0.18
 
 
 def zero_background(data: np.ndarray, air_pct: float = 10) -> np.ndarray:
@@ -36,6 +37,19 @@ def scale_to_foreground(data: np.ndarray) -> np.ndarray:
     for _ in range(4):
         level = sample[sample > level / 2].mean()
     return np.minimum(data / level, 4)
+
+
+def standardize_contrast(data: np.ndarray, foreground: float) -> np.ndarray:
+    """Take the median to 1, and apply the power that gives ordinary tissue a set spread.
+
+    A lesion that is 1.3 times as bright as the brain in one protocol is twice as bright in another.
+    """
+    sample = _sample(data)
+    if not (sample := sample[sample > foreground]).size:
+        return data
+    low, middle, high = np.percentile(sample, [35, 50, 75])
+    power = np.clip(_TISSUE_SPREAD / max(np.log(high / low), 1e-6), 0.5, 2.5)
+    return np.minimum((data / np.float32(middle)) ** np.float32(power), 4)
 
 
 def _sample(data: np.ndarray) -> np.ndarray:

@@ -69,3 +69,31 @@ def _quadratic_terms(offsets: np.ndarray) -> np.ndarray:
     """1, x, y, z, and then their products."""
     factors = [np.ones(len(offsets)), *offsets.T]
     return np.stack([a * b for a, b in combinations_with_replacement(factors, 2)], axis=1)
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """A brightness that rises evenly across a scan, on a logarithmic scale."""
+
+    level: float
+    slopes: np.ndarray
+    center: np.ndarray
+
+    def over(self, shape: tuple[int, ...]) -> np.ndarray:
+        axes = zip(shape, self.slopes, self.center, strict=True)
+        x, y, z = np.ix_(*(np.exp((np.arange(n) - c) * s).astype(np.float32) for n, s, c in axes))
+        return np.float32(self.level) * x * y * z
+
+
+def fit_tilt(values: np.ndarray, voxels: np.ndarray) -> Tilt:
+    """Fit to positive intensities of any sequence. Fluid and lesions count as outliers."""
+    center = voxels.mean(0)
+    terms = np.column_stack([np.ones(len(voxels)), voxels - center])
+    logs = np.log(values)
+    coefficients = np.array([np.median(logs), 0, 0, 0])
+    for _ in range(15):
+        misfits = logs - terms @ coefficients
+        weights = 1 / (1 + np.square(misfits / (2 * np.median(abs(misfits)) + 1e-6))) ** 2
+        coefficients += _newton_step(terms, weights, weights * misfits)
+    slopes = coefficients[1:]
+    return Tilt(float(np.exp(np.median(logs - terms[:, 1:] @ slopes))), slopes, center)

@@ -20,15 +20,23 @@ from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
 
 # Each mask's roles and their names, in the order of their label values.
-_MASKS = {
+MASKS = {
     "tissue_dseg.nii.gz": {"gray": "Gray matter", "white": "White matter", "csf": "CSF"},
     "hippocampus_dseg.nii.gz": {
         "hippocampus_left": "Left hippocampus",
         "hippocampus_right": "Right hippocampus",
     },
 }
-_TISSUES, _HIPPOCAMPI = _MASKS.values()
+_TISSUES, _HIPPOCAMPI = MASKS.values()
 _ROLES = [*_TISSUES, *_HIPPOCAMPI]
+TITLES = {
+    "gray_matter": "Gray matter",
+    "white_matter": "White matter",
+    "csf": "Cerebrospinal fluid (CSF)",
+    "brain": "Brain",
+    "intracranial": "Intracranial volume",
+    **_HIPPOCAMPI,
+}
 
 
 def anatomy(
@@ -100,7 +108,7 @@ def _role_maps(prediction: Prediction, model: Model, t1: Scan) -> dict[str, Imag
 
 def _masks(maps: dict[str, Image], grid: Grid) -> dict[str, Mask]:
     masks = {}
-    for filename, names in _MASKS.items():
+    for filename, names in MASKS.items():
         values = {role: value for value, role in enumerate(names, 1) if role in maps}
         if values:
             labels = most_likely_labels({value: maps[role] for role, value in values.items()}, grid)
@@ -111,10 +119,27 @@ def _masks(maps: dict[str, Image], grid: Grid) -> dict[str, Mask]:
 def _measure(maps: dict[str, Image], has_skull: bool, corrected: dict[str, Mask]) -> Measurements:
     volumes = {role: volume_ml(image) for role, image in maps.items()}
     for filename, mask in corrected.items():
-        for value, role in enumerate(_MASKS[filename], 1):
+        for value, role in enumerate(MASKS[filename], 1):
             if value in mask.edited_labels:
                 volumes[role] = volume_ml(mask.image.with_data(mask.image.data == value))
+    return _derived(volumes, has_skull)
 
+
+def counted_volumes(measured: Measurements, masks: dict[str, Mask]) -> Measurements:
+    """The volumes among `measured`, with those of these masks counted from their voxels."""
+    names = {
+        role: f"{role}_matter_ml" if role in ("gray", "white") else f"{role}_ml" for role in _ROLES
+    }
+    volumes = {role: measured[name] for role, name in names.items() if measured[name] is not None}
+    for filename, mask in masks.items():
+        for value, role in enumerate(MASKS[filename], 1):
+            if role in volumes:
+                volumes[role] = volume_ml(mask.image.with_data(mask.image.data == value))
+    derived = _derived(volumes, measured["intracranial_ml"] is not None)
+    return {name: derived[name] for name in measured}
+
+
+def _derived(volumes: dict[str, float], has_skull: bool) -> Measurements:
     def total(*roles: str) -> float | None:
         return (
             round(sum(volumes[role] for role in roles), 3) if volumes.keys() >= {*roles} else None
@@ -151,28 +176,21 @@ def _volume_concerns(volumes: dict[str, float]) -> Iterator[Concern]:
 
 
 def _layout(has_skull: bool) -> Layout:
-    return Layout(
-        title="Tissues and hippocampi",
-        rows={
-            "gray_matter_ml": ("Gray matter", "Cortex, deep nuclei and cerebellar cortex"),
-            "white_matter_ml": ("White matter", "With the brainstem"),
-            "csf_ml": (
-                "Cerebrospinal fluid (CSF)",
-                "Ventricles and around the brain"
-                if has_skull
-                else "Without all of the fluid near the skull",
-            ),
-            "brain_ml": ("Brain", "Gray plus white matter"),
-            "intracranial_ml": (
-                "Intracranial volume",
-                "Brain plus CSF" if has_skull else "Needs a scan with the skull",
-            ),
-            "hippocampus_left_ml": ("Left hippocampus", ""),
-            "hippocampus_right_ml": ("Right hippocampus", ""),
-            "hippocampus_asymmetry_pct": (
-                "Hippocampal asymmetry",
-                "Positive when the left is larger",
-            ),
-        },
-        context_mm=12,
+    fluid = (
+        "Ventricles and around the brain"
+        if has_skull
+        else "Without all of the fluid near the skull"
     )
+    remarks = {
+        "gray_matter": "Cortex, deep nuclei and cerebellar cortex",
+        "white_matter": "With the brainstem",
+        "csf": fluid,
+        "brain": "Gray plus white matter",
+        "intracranial": "Brain plus CSF" if has_skull else "Needs a scan with the skull",
+    }
+    rows = {f"{name}_ml": (title, remarks.get(name, "")) for name, title in TITLES.items()}
+    rows["hippocampus_asymmetry_pct"] = (
+        "Hippocampal asymmetry",
+        "Positive when the left is larger",
+    )
+    return Layout("Tissues and hippocampi", rows, context_mm=12)

@@ -74,6 +74,11 @@ def _name_prefixes(paths: list[Path]) -> dict[Path, str]:
     return prefixes
 
 
+def save_case(result: Result, out: Path) -> Saved:
+    folder = CaseFolders(out).claim(result.case, result.task, result.inputs)
+    return Saved(result.save(folder), folder)
+
+
 def run_each(
     task: Callable[[Path], Result], paths: list[Path], out: Path
 ) -> Iterator[Saved | BrainlensError]:

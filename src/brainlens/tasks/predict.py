@@ -4,28 +4,36 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from brainlens.errors import InputError
+from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.scans import Scan, ScanSource, load_scans
-from brainlens.io.series import CHANNEL_FILE, plain_name
+from brainlens.io.sequences import sequence_from_name
+from brainlens.io.series import (
+    CHANNEL_FILE,
+    channel_files,
+    open_series,
+    plain_name,
+    sequence_of_file,
+)
 from brainlens.measure.pictures import PICTURE_MEASUREMENTS, describe_picture
 from brainlens.measure.volumes import volume_ml
+from brainlens.methods.merging import channel_slots
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.registry import run_model
 from brainlens.models.card import Card, Label
 from brainlens.models.model import ModelSource, open_model
+from brainlens.results.figures import Figure
 from brainlens.results.masks import Mask
 from brainlens.results.quality import Concern, Quality
 from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
-
-_USABLE_DICE = 0.5
+from brainlens.tasks.impact import TITLES, marked_slices, region_volumes, texture_figures
 
 
 def predict(
@@ -43,14 +51,18 @@ def predict(
     opened = open_model(model)
     card = opened.card
     scans = _load(scan, card, Path(series) if series else None)
-    first = scans[0]
+    first = next(iter(scans.values()))
     if first.is_picture != (card.spacing_mm is None):
         wanted = "3-D scans" if first.is_picture else "pictures"
         raise InputError(f"{first.case} does not suit this model, which was trained on {wanted}.")
-    concerns = [concern for channel in scans for concern in quality.signal_concerns(channel)]
+    concerns = [
+        concern for channel in scans.values() for concern in quality.signal_concerns(channel)
+    ]
     prediction = Prediction({})
     if not concerns:
-        prediction = run_model(opened, [channel.image for channel in scans])
+        prediction = run_model(
+            opened, [scans[x].image if x in scans else None for x in card.channels]
+        )
         concerns = [*_concerns(scans, card, prediction)]
     verdict = Quality.from_concerns(concerns)
     if verdict.verdict == "fail" and not force:
@@ -61,45 +73,91 @@ def predict(
         labels = prediction.label_map(card.labels, first.image.grid)
         filename = "predict_mask.png" if first.is_picture else "predict_dseg.nii.gz"
         masks[filename] = Mask(labels, {label.value: label.name for label in card.labels})
-    measure = partial(_measure, prediction, card, first)
+
+    def measure(corrected: dict[str, Mask]) -> Measurements:
+        found = _measure(prediction, card, first, corrected)
+        for mask in (masks | corrected).values() if prediction.texture else ():
+            found |= _impact(mask.image, card, is_picture=first.is_picture) | found
+        return found
+
+    def figures(saved: Result) -> list[Figure]:
+        drawn = (mask.image for mask in saved.masks.values())
+        return [x for mask in drawn for x in texture_figures(first.image, mask, prediction.texture)]
+
     rows = {name: (label.name, "") for name, label in _volume_names(card).items()}
+    rows |= {f"{region}_ml": (title, "") for region, title in TITLES.items()} | rows
+    rows["tumor_slices"] = ("Slices with a label", "")
+    title = f"Labels from the model {card.name}"
     return Result(
         task="predict",
-        scans=dict(zip(card.channels, scans, strict=True)),
+        scans=scans,
         card=opened.described(),
         quality=verdict,
         measurements=measure({}),
-        layout=Layout(f"Labels from the model {card.name}", rows),
+        layout=Layout(title, rows, figures=figures, listed=("tumor_slices",)),
         masks=masks,
         remeasure=measure,
     )
 
 
-def _load(source: ScanSource, card: Card, series: Path | None) -> list[Scan]:
-    if len(card.channels) > 1 and isinstance(source, str | os.PathLike):
+def _load(source: ScanSource, card: Card, series: Path | None) -> dict[str, Scan]:
+    wanted = card.channels
+    if len(wanted) > 1 and isinstance(source, str | os.PathLike):
         path = Path(source)
-        if path.is_file() and (match := CHANNEL_FILE.fullmatch(plain_name(path))):
-            case, ending = match["case"], path.name[match.end() :]
-            files = [path.with_name(f"{case}_{n:04}{ending}") for n in range(len(card.channels))]
-            return [replace(load_scans(file, ["channel"])[0], case=case) for file in files]
-    return load_scans(source, card.channels, series)
+        if (match := CHANNEL_FILE.fullmatch(plain_name(path))) and path.is_file():
+            files = _by_channel(path, card).items()
+            return {x: replace(load_scans(f, [x])[0], case=match["case"]) for x, f in files}
+        if card.optional_channels:
+            with open_series(path, series) as found:
+                present = {one.sequence for one in found}
+            lacking = {x for x in card.optional_channels if sequence_from_name(x) not in present}
+            wanted = [name for name in wanted if name not in lacking] or wanted
+    return dict(zip(wanted, load_scans(source, wanted, series), strict=True))
 
 
-def _concerns(scans: list[Scan], card: Card, prediction: Prediction) -> Iterator[Concern]:
-    grid = scans[0].image.canonical().grid
+def _by_channel(path: Path, card: Card) -> dict[str, Path]:
+    """Files in nnU-Net's naming: by the names in their `dataset.json`, else in the card's order."""
+    files = channel_files(path)
+    named = [sequence_of_file(file) or "" for file in files]
+    slots = channel_slots(card.channels, named)
+    by_name = {
+        x: files[slot] for x, slot in zip(card.channels, slots, strict=True) if slot is not None
+    }
+    if all(named) and by_name and by_name.keys() >= {*card.channels} - {*card.optional_channels}:
+        return by_name
+    if len(files) < len(card.channels):
+        raise InputError(
+            f"{path}: the model needs {', '.join(card.channels)}, in files numbered from _0000, "
+            f"and there are {len(files)}."
+        )
+    return dict(zip(card.channels, files, strict=False))
+
+
+def _impact(mask: Image, card: Card, *, is_picture: bool) -> Measurements:
+    if is_picture:
+        return {}
+    values = {region: [x.value for x in card.labels if region in x.roles] for region in TITLES}
+    volumes = region_volumes(mask, [region for region in values if values[region]], values)
+    regions = {name: ml for name, ml in volumes.items() if ml is not None}
+    return regions | {"tumor_slices": marked_slices(mask)}
+
+
+def _concerns(scans: dict[str, Scan], card: Card, prediction: Prediction) -> Iterator[Concern]:
+    (first_name, first), *others = scans.items()
+    grid = first.image.canonical().grid
     if prediction.head:
-        yield from quality.t1_concerns(scans[0], prediction.head)
+        yield from quality.t1_concerns(first, prediction.head)
     elif card.spacing_mm and (grid.spacing_mm > 2.5 * np.array(card.spacing_mm)).any():
         yield "check", "The voxels are much larger than those that the model was trained on."
-    overlaps = [x.value for x in card.scores if (x.name, x.split) == ("dice", "val")]
-    if overlaps and max(overlaps) < _USABLE_DICE:
-        yield "check", f"The model is weak: its Dice on validation was {max(overlaps):.2f}."
-    for name, channel in zip(card.channels[1:], scans[1:], strict=True):
+    yield from quality.model_concerns(card)
+    if not prediction.maps and not prediction.head:
+        yield "fail", "No brain was found in the scan."
+    for name, channel in others:
         if not channel.image.canonical().grid.matches(grid):
             if resample(channel.image, grid).data.any():
                 yield "check", f"{name} lies on another grid, and was placed by its header alone."
             else:
-                yield "fail", f"{name} does not overlap {card.channels[0]}."
+                yield "fail", f"{name} does not overlap {first_name}."
 
 
 def _volume_names(card: Card) -> dict[str, Label]:

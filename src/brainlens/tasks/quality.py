@@ -6,12 +6,14 @@ import numpy as np
 
 from brainlens.io.scans import Scan
 from brainlens.methods.prediction import HeadFindings
+from brainlens.models.card import Card
 from brainlens.results.quality import Concern
 
 _FIELD_OF_VIEW_MM = (40, 700)
 _FINE_VOXEL_MM = 2.1
 COARSE_VOXEL_MM = 3.1
 _THICKEST_SLICE_MM = 6.1
+_USABLE_DICE = 0.5
 _MISSING = "Part of the brain is missing from the scan."
 
 
@@ -35,6 +37,12 @@ def field_of_view_concerns(scan: Scan) -> Iterator[Concern]:
     if extent.min() < _FIELD_OF_VIEW_MM[0] or extent.max() > _FIELD_OF_VIEW_MM[1]:
         size = " × ".join(f"{side:.4g}" for side in extent)
         yield "fail", f"The scan spans {size} mm, which is no whole head. Check its voxel size."
+
+
+def model_concerns(card: Card) -> Iterator[Concern]:
+    overlaps = [x.value for x in card.scores if (x.name, x.split) == ("dice", "val")]
+    if overlaps and max(overlaps) < _USABLE_DICE:
+        yield "check", f"The model is weak: its Dice on validation was {max(overlaps):.2f}."
 
 
 def t1_concerns(scan: Scan, head: HeadFindings) -> Iterator[Concern]:

@@ -15,6 +15,13 @@ def smooth_noise(shape: Sequence[int], knots: int, rng: np.random.Generator) -> 
     return 1.5 * upsample(torch.from_numpy(coarse), shape)[0]
 
 
+def depth_in_blob_mm(offsets_mm: Tensor, radii_mm: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """About how deep each point lies in a rough ellipsoid around the origin. Negative outside."""
+    radius = (offsets_mm / torch.from_numpy(radii_mm).float()).norm(dim=-1)
+    roughness = rng.uniform(0, 0.12) * smooth_noise(radius.shape, 8, rng)
+    return (1 - radius + roughness) * float(radii_mm.min())
+
+
 def shade(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     """Multiply each channel by its own coil bias."""
     fields = [smooth_noise(image.shape[1:], int(rng.integers(2, 4)), rng) for _ in image]

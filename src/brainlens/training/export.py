@@ -1,12 +1,17 @@
-"""Writing a trained network as ONNX."""
+"""Writing a trained network as ONNX, and reading its weights back."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
+import onnx
 import torch
-from torch import nn
+from google.protobuf.message import DecodeError
+from torch import Tensor, nn
 
+from brainlens.errors import ModelError
 from brainlens.io.atomic import replacing
+from brainlens.models.model import Model
 
 
 def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) -> None:
@@ -15,6 +20,9 @@ def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) ->
     with replacing(path) as temporary, warnings.catch_warnings():
         # The newer exporter takes seconds for each network, out of the user's time budget.
         warnings.simplefilter("ignore", DeprecationWarning)
+        # An LSTM that starts from zeros takes any batch, whatever these say.
+        warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size")
+        warnings.filterwarnings("ignore", module="torch.nn.modules.rnn")
         torch.onnx.export(
             network,
             (torch.zeros(1, *input_shape),),
@@ -27,3 +35,28 @@ def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) ->
             do_constant_folding=False,
             dynamo=False,
         )
+
+
+def stored_weights(model: Model, name: str) -> dict[str, Tensor]:
+    path = model.folder / f"{name}.onnx"
+    try:
+        tensors = onnx.load(path).graph.initializer
+    except (OSError, DecodeError) as error:
+        raise ModelError(f"{path} is missing or damaged: {error}") from error
+    return {x.name: torch.tensor(onnx.numpy_helper.to_array(x)) for x in tensors}
+
+
+def starting_from(
+    model: Model | None, name: str, build: Callable[[], nn.Module]
+) -> Callable[[], nn.Module]:
+    """`build`, but with every tensor of the model's network that has the same name and shape."""
+
+    def load() -> nn.Module:
+        network = build()
+        own = network.state_dict()
+        for key, tensor in (stored_weights(model, name) if model else {}).items():
+            if key in own and tensor.shape == own[key].shape:
+                own[key].copy_(tensor)
+        return network
+
+    return load

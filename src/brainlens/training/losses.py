@@ -18,5 +18,25 @@ def dice_loss(probabilities: Tensor, target: Tensor) -> Tensor:
     return 1 - ((2 * overlap + 1) / (sizes + 1)).mean()
 
 
-def dice_and_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    return cross_entropy(logits, target) + dice_loss(logits.softmax(1)[:, 1:], target[:, 1:])
+def resolve_labels(logits: Tensor, shares: Tensor, allowed: Tensor) -> Tensor:
+    """A target from labels that may each stand for several classes.
+
+    `allowed` is (batch, labels, classes). The network's own odds divide a label among its
+    classes, which gives the gradient of the marginal likelihood.
+    """
+    odds = logits.detach().softmax(1).flatten(2).clamp_min(1e-12)
+    per_odds = shares.flatten(2) / (allowed @ odds).clamp_min(1e-12)
+    return (odds * (allowed.mT @ per_odds)).reshape(logits.shape)
+
+
+def segmentation_loss(
+    logits: Tensor, shares: Tensor, allowed: Tensor, class_weights: Tensor | None = None
+) -> Tensor:
+    """Dice plus cross-entropy."""
+    target = resolve_labels(logits, shares, allowed)
+    weighted = target
+    if class_weights is not None:
+        # Weighing whole voxels leaves those of unknown class without a pull.
+        weights = class_weights.to(target.device).reshape(-1, *[1] * (target.ndim - 2))
+        weighted = target * (target * weights).sum(1, keepdim=True)
+    return cross_entropy(logits, weighted) + dice_loss(logits.softmax(1)[:, 1:], target[:, 1:])

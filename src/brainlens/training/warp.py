@@ -10,6 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 _CONTROL_POINTS = 5
+# Headers go wrong by flipping or swapping axes. A left-right flip cannot be seen.
+WRONG_AXES = [
+    np.eye(3)[list(order)] * signs
+    for order in ((0, 1, 2), (0, 2, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1))
+    for signs in ((1, 1, -1), (1, -1, 1), (1, -1, -1), (1, 1, 1))
+    if (order, signs) != ((0, 1, 2), (1, 1, 1))
+]
 
 
 @dataclass(frozen=True)

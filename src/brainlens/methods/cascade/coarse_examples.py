@@ -11,18 +11,11 @@ from brainlens.methods.cascade.contrasts import RealScan
 from brainlens.methods.cascade.subjects import Subject
 from brainlens.stages.intensity import scale_to_foreground
 from brainlens.training import appearance
-from brainlens.training.appearance import smooth_noise
-from brainlens.training.warp import Warp, read_at, transform
+from brainlens.training.appearance import depth_in_blob_mm, smooth_noise
+from brainlens.training.warp import WRONG_AXES, Warp, read_at, transform
 
 _SHAPE = geometry.COARSE_SHAPE
 _WARP = Warp(degrees=42, scale=0.17, stretch=0.08, elastic_mm=2)
-# Headers go wrong by flipping or swapping axes. A left-right flip cannot be seen.
-_WRONG_AXES = [
-    np.eye(3)[list(order)] * signs
-    for order in ((0, 1, 2), (0, 2, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1))
-    for signs in ((1, 1, -1), (1, -1, 1), (1, -1, -1), (1, 1, 1))
-    if (order, signs) != ((0, 1, 2), (1, 1, 1))
-]
 # Ranges of fluid, gray matter and white matter.
 _T1_LEVELS = ((0.05, 0.4), (0.5, 0.85), (0.95, 1.05))
 _OTHER_LEVELS = (
@@ -72,7 +65,7 @@ class CoarseExamples:
         scan = self._real[rng.integers(len(self._real))]
         kind, axes = scan.kind, np.diag([rng.choice([-1.0, 1.0]), 1, 1])
         if kind == geometry.T1 and rng.random() < 0.25:
-            kind, axes = geometry.MISORIENTED, _WRONG_AXES[rng.integers(3)] @ axes
+            kind, axes = geometry.MISORIENTED, WRONG_AXES[rng.integers(3)] @ axes
         places = _WARP.offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng) @ torch.tensor(axes).float()
         places += torch.from_numpy(rng.normal([0, 0, -8], 4)).float()
         image, inside = read_at(scan.layers, transform(places, scan.centered_to_voxels))
@@ -87,7 +80,7 @@ class CoarseExamples:
         offsets = _WARP.offsets_mm(_SHAPE, geometry.LOCATOR_MM, rng)
         places = offsets + torch.from_numpy(rng.normal([0, 0, 5], shift_mm)).float()
         if kind == geometry.MISORIENTED:
-            axes = _WRONG_AXES[rng.integers(3 if rng.random() < 0.6 else len(_WRONG_AXES))]
+            axes = WRONG_AXES[rng.integers(3 if rng.random() < 0.6 else len(WRONG_AXES))]
             middle = places.mean((0, 1, 2))
             places = (places - middle) @ torch.from_numpy(axes).float() + middle
         mirror = np.diag([rng.choice([-1.0, 1.0]), 1, 1, 1])
@@ -124,14 +117,14 @@ def _paint(
     if rng.random() < 0.3:
         # Wide ventricles, cavities and tumors are still inside the skull.
         center, radii = rng.normal(0, 20, 3), rng.uniform(8, 30, 3)
-        lesion = _ellipsoid(places, center, radii, rng) * (inside > 0.99)
+        lesion = _blob(places, center, radii, rng) * (inside > 0.99)
         brain = torch.lerp(brain, torch.tensor(rng.uniform(0.1, 0.9)), lesion)
     if stripped or rng.random() < 0.12:
         return brain
     outside = appearance.bend_contrast(outside[None], 0.5, rng)[0] * np.exp(rng.normal(0, 0.35))
     if rng.random() < 0.6:
         # The training heads end at the jaw. Users' scans go on to the neck and shoulders.
-        neck = _ellipsoid(
+        neck = _blob(
             places, np.array([0, -5, -150]), rng.uniform([50, 55, 110], [90, 90, 130]), rng
         )
         texture = (0.7 + 0.25 * smooth_noise(_SHAPE, int(rng.integers(8, 30)), rng)).clamp_min(0)
@@ -142,12 +135,11 @@ def _paint(
     return brain + outside
 
 
-def _ellipsoid(
+def _blob(
     points: Tensor, center: np.ndarray, radii: np.ndarray, rng: np.random.Generator
 ) -> Tensor:
-    radius = ((points - torch.from_numpy(center)) / torch.from_numpy(radii)).float().norm(dim=-1)
-    roughness = rng.uniform(0, 0.12) * smooth_noise(_SHAPE, 8, rng)
-    return ((1 - radius + roughness) * float(radii.min()) / 4 + 0.5).clamp(0, 1)
+    depth_mm = depth_in_blob_mm(points - torch.from_numpy(center).float(), radii, rng)
+    return (depth_mm / geometry.LOCATOR_MM + 0.5).clamp(0, 1)
 
 
 def _no_brain(layers: Tensor, offsets: Tensor, rng: np.random.Generator) -> Tensor:
@@ -162,9 +154,7 @@ def _no_brain(layers: Tensor, offsets: Tensor, rng: np.random.Generator) -> Tens
     image, radii = torch.zeros(_SHAPE), rng.uniform(55, 100, 3)
     for layer in range(rng.integers(1, 7)):
         center = rng.normal(0, 25 if layer > 3 else 2, 3)
-        image = torch.lerp(
-            image, filling * rng.uniform(0.1, 1), _ellipsoid(offsets, center, radii, rng)
-        )
+        image = torch.lerp(image, filling * rng.uniform(0.1, 1), _blob(offsets, center, radii, rng))
         radii = radii * rng.uniform(0.55, 0.95)
     return image
 

@@ -25,14 +25,17 @@ from brainlens.models.card import Label, Recipe
 from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
-from brainlens.training.export import export_onnx
+from brainlens.training.export import export_onnx, starting_from
 from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import cross_entropy, dice_loss
 
+STAGES = ()
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "locator": partial(UNet, 3, 1, 4, (24, 40, 64), halved=True, bottom_layers=2),
     "screen": partial(Classifier, 3, 2, 5, (16, 32, 48, 64)),
-    "tissue": partial(UNet, 3, 1, 3, (24, 32, 48), halved=True, guided=True, bottom_layers=1),
+    "tissue": partial(
+        UNet, 3, 1, 3, (24, 32, 48), halved=True, guides=1, guide_zero=0.75, bottom_layers=1
+    ),
     "hippocampus": partial(UNet, 3, 1, 5, (24, 48, 64), halved=True, bottom_layers=1),
 }
 BUDGET_SHARES = {"locator": 0.22, "screen": 0.07, "tissue": 0.62, "hippocampus": 0.09}
@@ -57,7 +60,11 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     for lesson in lessons(subjects, real, run.seed):
         budget = run.budget.part(BUDGET_SHARES[lesson.name])
         network, steps[lesson.name] = fit_network(
-            NETWORKS[lesson.name], lesson, budget, run.checkpoints, run.seed
+            starting_from(run.start, lesson.name, NETWORKS[lesson.name]),
+            lesson,
+            budget,
+            run.checkpoints,
+            run.seed,
         )
         example = lesson.draw(np.random.default_rng(run.seed))[0]
         export_onnx(network, tuple(example.shape), run.folder / f"{lesson.name}.onnx")
@@ -68,6 +75,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     )
     return Recipe(
         stages=list(NETWORKS),
+        channels=datasets[0].channels,
         spacing_mm=[geometry.FINE_MM] * 3,
         labels=[
             Label(

@@ -41,12 +41,27 @@ class _View:
         return len(self.world_mm) * self.inside.grid.voxel_ml
 
 
+@dataclass(frozen=True)
+class Glance:
+    """What one look at a whole scan gives."""
+
+    inside: Image  # The probability of lying within the skull, at 4 mm.
+    template_to_world: np.ndarray
+    shape_error_mm: float
+
+
+def glance(model: Model, head: Image) -> Glance | None:
+    """A fifth of the work of `locate`, and enough for a loose outline in any sequence."""
+    view = _search(model, head)
+    return None if view is None else Glance(view.inside, *_pose([view]))
+
+
 def locate(model: Model, head: Image) -> Head | None:
     """Search the whole of a `smooth_head`, then look again around what was found."""
-    whole = head.grid.with_spacing(geometry.LOCATOR_MM)
-    first = _look(model, head, whole.around(whole.corners_mm, 0, geometry.STRIDE), mirror=False)
-    if not _SIZE_ML[0] < first.size_ml < _SIZE_ML[1]:
+    first = _search(model, head)
+    if first is None:
         return None
+    whole = head.grid.with_spacing(geometry.LOCATOR_MM)
     shape = np.array(geometry.COARSE_SHAPE)
     middle = whole.to_voxels((first.world_mm.min(0) + first.world_mm.max(0)) / 2)
     start = middle - (shape - 1) / 2
@@ -57,15 +72,26 @@ def locate(model: Model, head: Image) -> Head | None:
     if any(view.size_ml < _SIZE_ML[0] for view in views):
         return None
 
+    grid = head.grid.around(np.vstack([view.world_mm for view in views]), 16)
+    inside = np.mean([resample(view.inside, grid).data for view in views], axis=0)
+    screened = np.stack([geometry.screen_input(view.image, view.inside.data) for view in views])
+    kinds = softmax(model.run("screen", screened).mean(0))
+    return Head(Image(inside, grid.affine), kinds, *_pose(views))
+
+
+def _search(model: Model, head: Image) -> _View | None:
+    whole = head.grid.with_spacing(geometry.LOCATOR_MM)
+    view = _look(model, head, whole.around(whole.corners_mm, 0, geometry.STRIDE), mirror=False)
+    return view if _SIZE_ML[0] < view.size_ml < _SIZE_ML[1] else None
+
+
+def _pose(views: list[_View]) -> tuple[np.ndarray, float]:
+    """The template's place in the world, and how far the brain's parts lie from it in mm."""
     template = np.vstack([view.template_mm for view in views])
     world = np.vstack([view.world_mm for view in views])
     pose = fit_similarity(template, world)
     errors_mm = np.linalg.norm(apply_affine(pose, template) - world, axis=1) / scale_of(pose)
-    grid = head.grid.around(world, 16)
-    inside = np.mean([resample(view.inside, grid).data for view in views], axis=0)
-    screened = np.stack([geometry.screen_input(view.image, view.inside.data) for view in views])
-    kinds = softmax(model.run("screen", screened).mean(0))
-    return Head(Image(inside, grid.affine), kinds, pose, float(errors_mm.mean()))
+    return pose, float(errors_mm.mean())
 
 
 def _look(model: Model, head: Image, grid: Grid, *, mirror: bool) -> _View:

@@ -15,7 +15,8 @@ function readVolume(picture, [width, height]) {
 
 function startViewer(viewer) {
   const { shape, spacing_mm: spacing, focus } = JSON.parse(viewer.dataset.geometry);
-  const scan = readVolume(viewer.querySelector(".scan"), shape);
+  const scans = [...viewer.querySelectorAll(".scan")].map((scan) => readVolume(scan, shape));
+  const backdrop = viewer.querySelector(".backdrop");
   const layers = [...viewer.querySelectorAll(".layer")].map((layer) => ({
     at: readVolume(layer.querySelector("img"), shape),
     boxes: [...layer.querySelectorAll("input")],
@@ -37,6 +38,7 @@ function startViewer(viewer) {
   function paintSlice({ u, v }) {
     const slice = new ImageData(shape[u], shape[v]);
     const colors = layers.map(({ boxes }) => boxes.map((box) => box.checked && rgb(box.dataset.color)));
+    const scan = scans[backdrop?.selectedIndex ?? 0];
     const voxel = [...focus];
     let offset = 0;
     for (voxel[v] = shape[v] - 1; voxel[v] >= 0; voxel[v]--) {

@@ -1,0 +1,79 @@
+"""Multiseq's training patients, from data sets that differ in sequences and labels."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from brainlens.errors import InputError
+from brainlens.image.resample import resample
+from brainlens.io.datasets import Case, Dataset
+from brainlens.io.roles import TUMOR_REGIONS, WHOLE_TUMOR
+from brainlens.io.sequences import sequence_from_name
+from brainlens.methods.multiseq import prepare
+from brainlens.methods.multiseq.prepare import SEQUENCES
+from brainlens.models.model import Model
+
+IMAGES, BRAIN, REGIONS = slice(0, 4), 4, slice(5, 8)
+_SAMPLED_VOXELS = 500
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Patient:
+    layers: np.ndarray  # At 2 mm: the four sequences, the brain's outline and the three regions.
+    present: np.ndarray  # Which sequences it has.
+    labelled: np.ndarray  # Which regions its data set labels.
+    stripped: bool
+    tumor_voxels: np.ndarray
+    brain_voxels: np.ndarray
+
+
+def load_patients(locator: Model, dataset: Dataset) -> list[Patient]:
+    sequences = [sequence_from_name(channel) for channel in dataset.channels]
+    if not {*sequences} <= {*SEQUENCES} or not {*sequences} & {"T1c", "FLAIR"}:
+        raise InputError(
+            f"{dataset.root}: the multiseq method takes channels named T1, T1c, T2 and FLAIR, "
+            "and needs T1c or FLAIR. Use --method unet otherwise."
+        )
+    if WHOLE_TUMOR not in dataset.roles:
+        raise InputError(
+            f"{dataset.root}: the multiseq method needs labels named necrosis, edema and "
+            'enhancing, or one named "whole tumor". Use --method unet otherwise.'
+        )
+    slots = [SEQUENCES.index(str(sequence)) for sequence in sequences]
+    loaded = (_load(locator, dataset, case, slots) for case in dataset.split("train"))
+    return [patient for patient in loaded if patient]
+
+
+def _load(locator: Model, dataset: Dataset, case: Case, slots: list[int]) -> Patient | None:
+    scans, labels = dataset.read(case)
+    found = (prepare.find_head(locator, scan) for scan in scans)
+    heads = {slot: head for slot, head in zip(slots, found, strict=True) if head}
+    if not heads.keys() & {prepare.T1C, prepare.FLAIR}:
+        log.warning("%s is left out: no brain was found in its T1c or FLAIR.", case.name)
+        return None
+    insides = [head.found.inside for head in heads.values()]
+    brain = prepare.brain_mask(insides, labels.grid.with_spacing(prepare.SPACING_MM))
+    layers = np.zeros((8, *brain.data.shape), np.float16)
+    layers[BRAIN] = brain.data
+    for slot, head in heads.items():
+        layers[slot] = resample(head.image, brain.grid).data
+    for layer, region in zip(layers[REGIONS], TUMOR_REGIONS, strict=True):
+        mask = labels.with_data(np.isin(labels.data, dataset.roles.get(region, [])))
+        layer[...] = resample(mask, brain.grid).data
+
+    def sample(mask: np.ndarray, count: int = _SAMPLED_VOXELS) -> np.ndarray:
+        voxels = np.argwhere(mask)
+        return voxels[:: len(voxels) // count + 1]
+
+    whole, core, _ = layers[REGIONS] > 0.5
+    return Patient(
+        layers=layers,
+        present=np.isin(range(len(SEQUENCES)), list(heads)),
+        labelled=np.array([region in dataset.roles for region in TUMOR_REGIONS]),
+        stripped=bool(np.mean(layers[IMAGES].max(0)[brain.data] == 0) > 0.03),
+        tumor_voxels=np.vstack([sample(whole), sample(core, _SAMPLED_VOXELS // 2)]),
+        brain_voxels=sample(brain.data),
+    )
