@@ -82,3 +82,56 @@ def scanner_sized(image: nibabel.Nifti1Image, spacing_mm: float) -> nibabel.Nift
     cube = moved(image, np.array([4, 0, 3]), np.full(3, spacing_mm), shape)
     data = with_noise(voxels(cube), 0.02, np.random.default_rng(0)) * 8
     return nibabel.Nifti1Image(data.astype(np.int16), cube.affine)
+
+
+def grown(study: dict, labels: np.ndarray, gain: float) -> tuple[dict, np.ndarray]:
+    """A radial warp that fades out around the tumor and adds `gain` to its volume."""
+    whole = (labels > 0).astype(np.float32)
+    places = np.indices(labels.shape, np.float32)
+    offsets = places - np.array(ndimage.center_of_mass(whole), np.float32)[:, None, None, None]
+    pull = offsets * ndimage.gaussian_filter(ndimage.binary_dilation(whole, iterations=6) * 1.0, 3)
+
+    def warped(data: np.ndarray, strength: float, order: int) -> np.ndarray:
+        return ndimage.map_coordinates(data, places - strength * pull, order=order)
+
+    strength = optimize.brentq(
+        lambda x: warped(whole, x, 1).sum() / whole.sum() - 1 - gain, 0, 0.5, xtol=1e-3
+    )
+    scans = {
+        x: nibabel.Nifti1Image(warped(voxels(y), strength, 3).clip(0), y.affine)
+        for x, y in study.items()
+    }
+    return scans, warped(labels, strength, 0)
+
+
+def with_cavity(
+    study: dict, center: np.ndarray, radius_mm: float, rng: np.random.Generator
+) -> dict:
+    """A ball of fluid, lined with 3 mm of blood that is as bright before contrast as after it."""
+    first = next(iter(study.values()))
+    offsets = np.moveaxis(np.indices(first.shape), 0, -1) - center
+    depth_mm = radius_mm - np.linalg.norm(offsets * first.header.get_zooms(), axis=-1)
+    levels = {"t1": (1.7, 0.35), "t1c": (1.7, 0.35), "t2": (1.2, 2.3), "flair": (1.5, 0.25)}
+    changed = {}
+    for name, scan in study.items():
+        data = voxels(scan)
+        filling = np.interp(depth_mm, [2, 4], levels[name]) * np.median(data[data > 0])
+        share = np.interp(depth_mm, [-1, 1], [0, 1]) * (data > 0)
+        data = data + share * (filling * rng.normal(1, 0.03, data.shape) - data)
+        changed[name] = nibabel.Nifti1Image(data.astype(np.float32), scan.affine)
+    return changed
+
+
+def healthy_half(study: dict, labels: np.ndarray) -> dict | None:
+    """The hemisphere without tumor and its mirror image. None if both have tumor."""
+    brain = voxels(next(iter(study.values()))) > 0
+    middle = round(ndimage.center_of_mass(brain)[0] + 0.5)
+    for half in (np.s_[:middle], np.s_[: middle - 1 : -1]):
+        if not labels[half].any():
+            parts = {name: voxels(scan)[half] for name, scan in study.items()}
+            affine = next(iter(study.values())).affine
+            return {
+                x: nibabel.Nifti1Image(np.concatenate([y, y[::-1]]), affine)
+                for x, y in parts.items()
+            }
+    return None

@@ -171,3 +171,22 @@ def head_moved(image, degrees, shift_mm):
     middle = (np.array(image.shape) - 1) / 2
     offset = middle - turn @ middle + np.divide(shift_mm, image.header.get_zooms())
     return like(image, ndimage.affine_transform(image.get_fdata(), turn, offset, order=1))
+
+
+def slice_picture(brain, tumor=True, index=96):
+    """An axial slice with a scalp, as rows and columns, and the mask of a bright ring in it."""
+    t1 = np.pad(brain.get_fdata()[:, :, index], 24)[::-1, ::-1].T
+    t1 /= np.percentile(t1[t1 > 0], 85)
+    depth = ndimage.distance_transform_edt(~ndimage.binary_closing(t1 > 0, iterations=6))
+    head = np.where(
+        t1 > 0, t1, np.interp(depth, [0, 2, 4, 6, 8, 11, 14, 16], [3, 2, 1, 7, 2, 17, 15, 0]) / 10
+    )
+    rng = np.random.default_rng(0)
+    distance = np.hypot(*(np.indices(t1.shape) - np.array([140, 136])[:, None, None]))
+    distance += ndimage.gaussian_filter(rng.normal(0, 20, t1.shape), 3)
+    if tumor:
+        head = np.where(
+            distance < 26, np.interp(distance, [9, 12, 17, 19, 26], [0.5, 1.8, 1.8, 0.7, 0.9]), head
+        )
+    head = ndimage.gaussian_filter(head, 0.6) + rng.normal(0, 0.015, head.shape)
+    return (head * 120).clip(0, 255).astype(np.uint8), (distance < 18) & tumor

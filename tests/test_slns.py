@@ -184,6 +184,12 @@ def test_self_learning_is_kept_only_if_validation_holds(
     assert brainlens.models.model.open_model(model.folder).sha256 == before
 
 
+def test_a_remembered_case_never_both_teaches_and_validates(model):
+    memory = Memory.load(model.folder)
+    memory.add(Memory.load(model.folder).validation * 2, memory.labelled[:1])
+    assert (len(memory.labelled), len(memory.validation)) == (4, 0)
+
+
 def test_a_model_without_its_memory_predicts_but_cannot_teach_itself(cli, model, data, tmp_path):
     shared = shutil.copytree(model.folder, tmp_path / "m", ignore=shutil.ignore_patterns("private"))
     assert cli("predict", shared, data / "imagesTr" / "c0_0000.nii.gz", "-o", tmp_path).status == 0

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from brainlens.errors import BrainlensError, InputError, ModelError
 
 if TYPE_CHECKING:
-    from brainlens.evaluation.evaluate import evaluate
     from brainlens.image.image import Image
+    from brainlens.methods.registry import derive_method
     from brainlens.results.result import Result
     from brainlens.tasks.anatomy import anatomy
     from brainlens.tasks.compare import compare
     from brainlens.tasks.demo import demo
+    from brainlens.tasks.evaluate import evaluate
     from brainlens.tasks.glioma import glioma
     from brainlens.tasks.info import info
     from brainlens.tasks.predict import predict
     from brainlens.tasks.train import train
+    from brainlens.tasks.tumor import tumor
 
 __version__ = "0.2.0"
 __all__ = [
@@ -27,14 +29,16 @@ __all__ = [
     "anatomy",
     "compare",
     "demo",
+    "derive_method",
     "evaluate",
     "glioma",
     "info",
     "predict",
     "train",
+    "tumor",
 ]
 
-_HOMES = {"Image": "image.image", "Result": "results.result", "evaluate": "evaluation.evaluate"}
+_HOMES = {"Image": "image.image", "Result": "results.result", "derive_method": "methods.registry"}
 
 
 def __getattr__(name: str) -> Any:

@@ -31,9 +31,10 @@ Series = Annotated[Path | None, Option(help="A corrected file from `info --write
 Force = Annotated[bool, Option("--force", help="Measure a scan that fails the quality checks.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a task's name.")]
+Label = Annotated[str | None, Option(help="The column of cases.csv with the classes of slices.")]
 OtherModel = Annotated[Path | None, Option(help="A model in place of the shipped one.")]
-_METHOD_HELP = "unet (the default), slns, multiseq for gliomas, or cascade for T1 anatomy."
-_DATASET_HELP = "A folder with a dataset.json or a cases.csv."
+_METHOD_HELP = "unet (the default), slns, multiseq, cascade, or for slices spotter, xaiss or iyolo."
+_DATASET_HELP = "A folder with a dataset.json, a cases.csv, or pictures by class."
 
 
 def _print_version(wanted: bool) -> None:
@@ -88,17 +89,34 @@ def glioma(
     force: Force = False,
 ) -> None:
     """Outline and measure gliomas. It needs a FLAIR or a contrast T1."""
-    from brainlens.tasks.batch import expand, save_case
+    from brainlens.tasks.batch import expand, one_file_a_case, save_case
     from brainlens.tasks.glioma import glioma_model
 
     files = {"t1": t1, "t1c": t1c, "t2": t2, "flair": flair}
-    paths = expand(folders or [])
+    paths = one_file_a_case(expand(folders or []))
     if len(paths) > 1 and any(files.values()):
         raise brainlens.InputError("Named files belong to one study, and several were given.")
     task = partial(brainlens.glioma, model=glioma_model(model), series=series, force=force, **files)
     if paths:
         _run(task, paths, out)
     _finish([save_case(task(), out)], 1, out)
+
+
+@app.command()
+def tumor(
+    pictures: Annotated[list[str], Argument(help="PNG, JPEG, TIFF or DICOM slices, or folders.")],
+    out: Out,
+    explain: Annotated[bool, Option("--explain", help="Show what each answer rests on.")] = False,
+    model: OtherModel = None,
+    force: Force = False,
+) -> None:
+    """Find, type and outline tumors in single slices."""
+    from brainlens.tasks.batch import expand, run_each, slices_in
+    from brainlens.tasks.tumor import tumor_model
+
+    chosen, paths = tumor_model(model, explain=explain), slices_in(expand(pictures), out)
+    task = partial(brainlens.tumor, explain=explain, model=chosen, force=force)
+    _finish(run_each(task, paths, out, ahead=2), len(paths), out)
 
 
 @app.command()
@@ -150,12 +168,14 @@ def train(
     minutes: Annotated[float, Option(help="How long to train.")] = 10,
     steps: Annotated[int | None, Option(help="Train this many steps instead.")] = None,
     labels: Annotated[str | None, Option(help="A grouping named in dataset.json.")] = None,
+    label: Label = None,
     labelled: Annotated[int | None, Option(help="Use the labels of only so many cases.")] = None,
     start: Annotated[str | None, Option("--from", help="A model to go on from.")] = None,
     without: Annotated[list[str] | None, Option(help="A stage to switch off.")] = None,
     preset: Annotated[
         str, Option(help="default, or paper for the published settings.")
     ] = "default",
+    backbone: Annotated[str | None, Option(help="mobilenet, resnet18 or resnet50.")] = None,
     seed: Annotated[int, Option(help="The seed of all random choices.")] = 0,
 ) -> None:
     """Train a model. The same command resumes an interrupted run."""
@@ -166,7 +186,9 @@ def train(
         minutes=minutes,
         steps=steps,
         labels=labels,
+        label=label,
         labelled=labelled,
+        backbone=backbone,
         start=start,
         without=without or (),
         preset=preset,
@@ -198,11 +220,27 @@ def evaluate(
     dataset: Annotated[Path, Argument(help=_DATASET_HELP)],
     split: Annotated[str, Option(help="train, val or test.")] = "test",
     as_json: Json = False,
+    label: Label = None,
+    folds: Annotated[int | None, Option(help="Retrain and score on so many folds instead.")] = None,
+    minutes: Annotated[float | None, Option(help="How long to train each fold.")] = None,
+    baselines: Annotated[
+        bool, Option("--baselines", help="Add an SVM, a k-NN and an MLP.")
+    ] = False,
     record: Annotated[bool, Option("--record", help="Add the scores to the model's card.")] = False,
     out: Annotated[Path | None, Option("--out", "-o", help="A folder for a report.")] = None,
 ) -> None:
     """Score a model on a data set."""
-    scores = brainlens.evaluate(model, dataset, split=split, record=record, out=out)
+    scores = brainlens.evaluate(
+        model,
+        dataset,
+        split=split,
+        label=label,
+        folds=folds,
+        minutes=minutes,
+        baselines=baselines,
+        record=record,
+        out=out,
+    )
     print(json.dumps(scores, indent=2) if as_json else printing.scores_text(scores))
 
 

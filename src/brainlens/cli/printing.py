@@ -20,7 +20,7 @@ def result_text(result: "Result", folder: Path) -> str:
     marks += ["measured by force"] * result.forced
     marks += [f"{name} edited" for name, mask in result.masks.items() if mask.edited]
     read = [("Read", scan.name) for scan in result.scans.values() if scan.name != result.case]
-    rows = describe(result) if result.masks else []
+    rows = describe(result) if result.forced or result.quality.verdict != "fail" else []
     return "\n".join(
         [
             f"{folder.name}: {', '.join(marks)}",
@@ -47,9 +47,10 @@ def series_text(found: list[dict[str, Any]]) -> str:
 
 
 def scores_text(scores: dict[str, Any]) -> str:
-    sources = scores["by_source"]
+    from brainlens.evaluation.report import named_groups
+
     lines = []
-    for title, group in ({"All": scores} | sources if len(sources) > 1 else sources).items():
+    for title, group in named_groups(scores).items():
         lines.append(f"{title}, {scores['split']} split, {group['cases']} cases")
         # Each label's other scores are in --json and in the report.
         parts = [name.removeprefix("dice") for name in group["scores"] if name.startswith("dice_")]
@@ -59,7 +60,12 @@ def scores_text(scores: dict[str, Any]) -> str:
             if value is not None and (name.startswith("dice") or not name.endswith(tuple(parts)))
         ]
         lines += _columns(rows)
-    return "\n".join(lines)
+    for name, group in scores.get("baselines", {}).items():
+        accuracy = (
+            f"{group['scores']['accuracy']:.3f}{_interval_text(group['intervals']['accuracy'])}"
+        )
+        lines.append(f"Baseline {name}: accuracy {accuracy}")
+    return "\n".join([*lines, *scores["notes"]])
 
 
 def _interval_text(interval: list[float] | None) -> str:
@@ -69,9 +75,12 @@ def _interval_text(interval: list[float] | None) -> str:
 def model_text(model: "Model") -> str:
     card = model.card
     rows = [
-        (f"Dice on {score.data} {score.split}", f"{score.value:.3f} ({score.cases} cases)")
+        (
+            f"{score.name.capitalize()} on {score.data} {score.split}",
+            f"{score.value:.3f} ({score.cases} cases)",
+        )
         for score in card.scores
-        if score.name == "dice"
+        if score.name == "dice" or (score.name == "accuracy" and card.spacing_mm is None)
     ]
     trained = ("Trained", f"{sum(card.steps.values())} steps on {card.training_cases} cases")
     return "\n".join([f"Model saved in {model.folder}", *_columns([trained, *rows]), *card.notes])

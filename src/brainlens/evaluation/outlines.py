@@ -27,7 +27,12 @@ class OutlineScorer:
         roles = data.roles
         named = roles | {name: [value] for name, value in data.labels.items()}
         # Each structure's values in the model and in the data.
-        labels = {x.name: ([x.value], named[x.name]) for x in card.labels if x.name in named}
+        named = {name.lower(): values for name, values in named.items()} | named
+        labels = {
+            x.name: ([x.value], values)
+            for x in card.labels
+            if (values := named.get(x.name) or named.get(x.name.lower()))
+        }
         for own in labels_of(data):
             found = counterparts(own, data, card.labels)
             if len(found) == 1 and {*own.roles} & {*TUMOR_REGIONS}:

@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 
 from brainlens.image.image import Image
-from brainlens.results.figures import COLORS, Figure, Gallery, Table, draw_slice, to_gray
+from brainlens.results.figures import COLORS, Chart, Figure, Gallery, Table, draw_slice, to_gray
 from brainlens.results.report import render_summary
 
 WORST_CASES = 6
 _CASE_COLUMNS = ("dice", "hd95_mm", "sensitivity", "precision", "lesion_f1", "accuracy")
 
 
-def draw_case(scan: Image, found: Image, truth: Image) -> str:
+def draw_case(scan: Image, found: Image | None, truth: Image | None) -> str:
     """The axial slice with most mistakes."""
-    index = int((found.data != truth.data).sum((0, 1)).argmax())
+    index = int((found.data != truth.data).sum((0, 1)).argmax()) if found and truth else 0
     turn = np.s_[:, :, 0] if scan.data.shape[2] == 1 else np.s_[::-1, ::-1, index]
-    outlines = {COLORS[2]: truth.data[turn] > 0, COLORS[3]: found.data[turn] > 0}
+    outlines = {
+        color: x.data[turn] > 0 for color, x in ((COLORS[2], truth), (COLORS[3], found)) if x
+    }
     pixel_mm = scan.grid.spacing_mm[:2].tolist()
     return draw_slice(to_gray(scan.data)[turn], pixel_mm, outlines)
 
@@ -24,19 +26,19 @@ def draw_case(scan: Image, found: Image, truth: Image) -> str:
 def render_evaluation(
     model: str, data: str, scores: dict[str, Any], worst: list[tuple[str, str]]
 ) -> str:
-    sources = scores["by_source"]
-    groups = {"All": scores} | sources if len(sources) > 1 else sources
+    groups = named_groups(scores)
     means = [
         {"Score": name.replace("_", " ")} | {x: _with_interval(g, name) for x, g in groups.items()}
         for name in scores["scores"]
     ]
     shown = [x for x in scores["scores"] if x in _CASE_COLUMNS or x.startswith("dice_")][:12]
     cases = [
-        {"Case": row["case"]} | {x.replace("_", " "): _number(row["scores"][x]) for x in shown}
+        {"Case": row["case"]} | {x.replace("_", " "): _number(row["scores"].get(x)) for x in shown}
         for row in scores["per_case"]
     ]
     figures: list[Figure] = [
         Gallery("Worst cases", worst, "Green is the data set's outline, and red the model's."),
+        *_class_figures(scores),
         Table("Means, with 95% intervals and the number of cases", means),
         Table("Cases", cases),
     ]
@@ -44,7 +46,35 @@ def render_evaluation(
         f"{scores['cases']} cases of {scores['patients']} patients. The intervals come from "
         "resampling the patients."
     )
-    return render_summary(model, f"Scores on {data}, {scores['split']} split", [note], figures)
+    return render_summary(
+        model, f"Scores on {data}, {scores['split']} split", [note, *scores["notes"]], figures
+    )
+
+
+def named_groups(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The summaries worth showing, by title. Duplicates flatter, so the one without comes first."""
+    sources = scores["by_source"]
+    groups = {"All": scores} | sources if len(sources) > 1 else sources
+    unseen = scores.get("without_duplicates")
+    return ({"Without duplicates": unseen} if unseen else {}) | groups
+
+
+def _class_figures(scores: dict[str, Any]) -> list[Figure]:
+    if "confusion" not in scores:
+        return []
+    matrix = [{"True class": name, **counts} for name, counts in scores["confusion"].items()]
+    bins = {"Model": [x[:2] for x in scores["calibration"]], "Perfect": [(0, 0), (1, 1)]}
+    plain = scores.get("baselines", {}).items()
+    return [
+        Table("Confusion matrix: the columns are the model's answers", matrix),
+        *[Chart("ROC: true positive rate", scores["roc"], "False positive rate")]
+        * bool(scores["roc"]),
+        Chart("Calibration: accuracy", bins, "Probability of the answer"),
+        Table(
+            "Baselines",
+            [{"Classifier": x, "Accuracy": _with_interval(y, "accuracy")} for x, y in plain],
+        ),
+    ]
 
 
 def _with_interval(group: dict[str, Any], name: str) -> str:

@@ -1,6 +1,7 @@
 """A data set: its cases, their splits, and reading them."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,12 +10,18 @@ import numpy as np
 from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.image.resample import place_labels
-from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture
+from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture, read_slice
 from brainlens.io.roles import roles_of
-from brainlens.io.volumes import only_volume, read_volumes
+from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, only_volume, read_volumes
 
 NO_FINDING = "none"  # The class of a picture that shows nothing.
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {name: name for name in SPLITS} | {
+    "training": "train",
+    "validation": "val",
+    "valid": "val",
+    "testing": "test",
+}
 
 
 @dataclass(frozen=True)
@@ -25,9 +32,12 @@ class Case:
     images: list[Path]
     mask: Path | None
     facts: dict[str, str]
+    boxes: np.ndarray | None = None  # Corners as shares of the picture, where there is no mask.
+    plane: int | None = None  # The axial slice, for a picture that is cut from a scan.
+    repeats: bool = False  # Whether a near-duplicate of it is in a split that is trained on.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     root: Path
     channels: list[str]
@@ -38,6 +48,7 @@ class Dataset:
     # What each value in the mask files becomes. None where masks only outline a picture's class.
     relabelling: dict[int, int] | None = None
     unlabelled: list[Case] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -45,7 +56,8 @@ class Dataset:
 
     @property
     def holds_pictures(self) -> bool:
-        return (self.cases or self.unlabelled)[0].images[0].name.lower().endswith(PICTURE_SUFFIXES)
+        first = (self.cases or self.unlabelled)[0].images[0]
+        return self.channels == ["picture"] or first.name.lower().endswith(PICTURE_SUFFIXES)
 
     @property
     def roles(self) -> dict[str, list[int]]:
@@ -82,9 +94,29 @@ class Dataset:
         rest = [replace(c, mask=None) for c in pool[count:] if c.patient not in held_out]
         return replace(self, cases=cases + self.split("test"), unlabelled=rest + self.unlabelled)
 
+    def folds(self, count: int) -> Iterator["Dataset"]:
+        """Each has a share of the patients as `test`, and a fifth of the rest as `val`.
+
+        The data set's own test split stays out.
+        """
+        pool = [case for case in self.cases if case.split != "test"]
+        patients = _shuffled(case.patient for case in pool)
+        if not 2 <= count <= len(patients):
+            raise InputError(
+                f"--folds must be from 2 to {len(patients)}, the patients outside test."
+            )
+        for fold in range(count):
+            tested = {*patients[fold::count]}
+            splits = dict.fromkeys(held_out_fifth({*patients} - tested), "val") | dict.fromkeys(
+                tested, "test"
+            )
+            yield replace(
+                self, cases=[replace(x, split=splits.get(x.patient, "train")) for x in pool]
+            )
+
     def read_images(self, case: Case) -> list[Image]:
         """The case's channels, which share one grid."""
-        channels = [_read_one(path, labels=False) for path in case.images]
+        channels = [_read_one(path, case.plane, labels=False) for path in case.images]
         if not self.holds_pictures:
             channels = [channel.canonical() for channel in channels]
         if not all(channel.grid.matches(channels[0].grid) for channel in channels):
@@ -94,7 +126,7 @@ class Dataset:
     def read(self, case: Case) -> tuple[list[Image], Image]:
         """The case's channels and its labels, which share one grid."""
         assert case.mask
-        channels, mask = self.read_images(case), _read_one(case.mask, labels=True)
+        channels, mask = self.read_images(case), _read_one(case.mask, case.plane, labels=True)
         if not self.holds_pictures:
             mask = mask.canonical()
         grid = channels[0].grid
@@ -103,6 +135,13 @@ class Dataset:
         if not fits:
             raise InputError(f"{case.name}: its images and labels do not lie on the same grid.")
         return channels, place_labels(mask.with_data(self._label_values(case, mask.data)), grid)
+
+    def class_of(self, case: Case) -> str:
+        """A picture's class: as listed, or else that of the highest value in its mask."""
+        if self.relabelling is None:
+            return case.facts["label"]
+        names = {value: name for name, value in self.labels.items()}
+        return names.get(int(self.read(case)[1].data.max()), NO_FINDING)
 
     def _label_values(self, case: Case, stored: np.ndarray) -> np.ndarray:
         if self.relabelling is None:
@@ -119,7 +158,19 @@ class Dataset:
         return lookup[stored.round().astype(np.uint16)]
 
 
-def _read_one(path: Path, *, labels: bool) -> Image:
-    if path.name.lower().endswith(PICTURE_SUFFIXES):
-        return read_picture(path, labels=labels)
-    return only_volume(read_volumes(path), str(path))
+def held_out_fifth(patients: Iterable[str]) -> set[str]:
+    return set(_shuffled(patients)[1::5])
+
+
+def _shuffled(patients: Iterable[str]) -> list[str]:
+    return sorted(set(patients), key=lambda patient: hashlib.sha256(patient.encode()).digest())
+
+
+def _read_one(path: Path, plane: int | None, *, labels: bool) -> Image:
+    if not path.name.lower().endswith((*NIBABEL_SUFFIXES, *ITK_SUFFIXES)):
+        return read_picture(path, labels=True) if labels else read_slice(path)[0]
+    volume = only_volume(read_volumes(path), str(path))
+    if plane is None:
+        return volume
+    # As a radiologist sees it: the front at the top, and the patient's left on the right.
+    return Image(volume.canonical().data[::-1, ::-1, [plane]], np.eye(4))

@@ -124,6 +124,36 @@ def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
     )
 
 
+def read_dicom_slice(path: Path) -> tuple[Image, Tags]:
+    """One file as a viewer shows it, indexed (column, row, 0), with pixels of size 1."""
+    import pydicom
+    from pydicom.pixels import apply_modality_lut, get_decoder
+
+    tags = _read_tags(path)
+    if not tags.keys() >= {"Rows", "Columns"}:
+        raise InputError(f"{path} is a DICOM file without a picture, or a damaged one.")
+    if tags.get("NumberOfFrames", 1) > 1 or "MOSAIC" in tags.get("ImageType", []):
+        raise InputError(
+            f"{path} holds many slices. Save each as its own file, or use `brainlens glioma`."
+        )
+    check_size((tags["Rows"], tags["Columns"], 1), str(path))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            file = pydicom.dcmread(path, force=True)
+            syntax = file.file_meta.setdefault(
+                "TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian
+            )
+            if get_decoder(syntax.value).is_available:
+                rows = np.atleast_3d(apply_modality_lut(file.pixel_array, file)).mean(2)
+            else:
+                # Only dcm2niix reads lossless JPEG. It stores the rows from the bottom up.
+                rows = _convert([path])[0].data[:, ::-1, 0].T
+    except Exception as error:  # A damaged file can fail in any of pydicom's decoders.
+        raise InputError(f"{path} is cut short, damaged or in an unknown coding.") from error
+    rows = rows.max() - rows if file.get("PhotometricInterpretation") == "MONOCHROME1" else rows
+    return Image(rows.T[:, :, None], np.eye(4)), tags
+
+
 def is_phase(tags: Tags) -> bool:
     return not _PHASE_KINDS.isdisjoint(tags.get("ImageType", []))
 

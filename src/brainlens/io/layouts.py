@@ -1,18 +1,25 @@
 """Opening a data set: nnU-Net's raw layout, or pictures listed in a `cases.csv`."""
 
-import hashlib
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from brainlens.errors import InputError
-from brainlens.io.datasets import NO_FINDING, SPLITS, Case, Dataset
+from brainlens.io.datasets import SPLIT_NAMES, SPLITS, Case, Dataset, held_out_fifth
+from brainlens.io.picture_layouts import (
+    class_names,
+    pictures_from_folders,
+    pictures_from_table,
+    with_classes,
+)
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.series import CHANNEL_FILE, image_files, plain_name, sequence_of_file
 from brainlens.io.tables import read_table
 
-_SPLIT_NAMES = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
+_SLICES_PER_CASE = 4
 
 
 class _Description(BaseModel):
@@ -25,27 +32,40 @@ class _Description(BaseModel):
     licence: str = "not stated"
 
 
-def open_dataset(root: Path) -> Dataset:
-    """List a data set's cases, and refuse a missing file or a patient in two splits."""
+def open_dataset(root: Path, column: str | None = None) -> Dataset:
+    """List a data set's cases, and refuse a missing file or a patient in two splits.
+
+    `column` has the classes of pictures. With it, 3-D scans are cut into slices.
+    """
     table_path = root / "cases.csv"
     table = _read_cases(table_path) if table_path.exists() else None
+    dataset: Dataset | None = None
+    if column and table is None:
+        raise InputError(f"--label names a column of cases.csv, and {root} has no such file.")
     if (root / "dataset.json").exists():
         dataset = _open_nnunet(root, table)
-    elif table and all({"image", "mask"} <= row.keys() for row in table.values()):
-        dataset = _open_pictures(root, table)
-    else:
+        _check(dataset)
+        return _cut_into_slices(dataset, column) if column else dataset
+    if table and all("image" in row for row in table.values()):
+        dataset = pictures_from_table(root, table, column)
+    elif table is None:
+        dataset = pictures_from_folders(root)
+    if dataset is None:
         raise InputError(
-            f"{root} is not a data set. It needs a dataset.json with imagesTr and labelsTr, "
-            "or a cases.csv with an id, an image and a mask in every row."
+            f"{root} is not a data set. It needs a dataset.json with imagesTr and labelsTr, a "
+            "cases.csv with an image in every row, a folder of pictures for each class, or YOLO's "
+            "images and labels folders."
         )
     _check(dataset)
     return dataset
 
 
-def open_for_model(root: Path, channels: list[str]) -> Dataset:
+def open_for_model(root: Path, channels: list[str], column: str | None) -> Dataset:
     """A data set, or else a plain folder of unlabelled scans with these channels."""
     if (root / "dataset.json").exists() or (root / "cases.csv").exists() or not root.is_dir():
-        return open_dataset(root)
+        return open_dataset(root, column)
+    if channels == ["picture"] and (dataset := pictures_from_folders(root)):
+        return dataset
     sequences = [sequence_from_name(channel) for channel in channels]
     studies: dict[Path, dict[int, Path]] = defaultdict(dict)
     for file in image_files(root):
@@ -74,11 +94,11 @@ def open_for_model(root: Path, channels: list[str]) -> Dataset:
 
 
 def _read_cases(path: Path) -> dict[str, dict[str, str]]:
-    table = read_table(path)
+    table = read_table(path, ("id", "image"))
     if any("split" in row for row in table.values()):
         for name, row in table.items():
             typed = row.get("split", "")
-            row["split"] = _SPLIT_NAMES.get(typed.lower(), typed.lower())
+            row["split"] = SPLIT_NAMES.get(typed.lower(), typed.lower())
             if row["split"] not in SPLITS:
                 raise InputError(f"{path}: {name} has split {typed!r}. Use train, val or test.")
     return table
@@ -128,24 +148,27 @@ def _open_nnunet(root: Path, table: dict[str, dict[str, str]] | None) -> Dataset
     return Dataset(root, sequences, labels, cases, licence, groupings, relabelling, unlabelled)
 
 
-def _open_pictures(root: Path, table: dict[str, dict[str, str]]) -> Dataset:
-    spellings = {NO_FINDING: NO_FINDING}
-    for row in table.values():
-        label = row.get("label", "lesion")
-        row["label"] = spellings.setdefault(label.lower(), label)
-    images = {name: [root / row["image"]] for name, row in table.items()}
-    cases = _cases(table, images, {name: root / row["mask"] for name, row in table.items()})
-    names = sorted({*spellings.values()} - {NO_FINDING})
-    return Dataset(root, ["picture"], {name: value for value, name in enumerate(names, 1)}, cases)
+def _cut_into_slices(dataset: Dataset, column: str) -> Dataset:
+    """Each case's axial slices with most of its mask, from its T1c or else its last channel."""
+    table = with_classes(dataset.root, {case.name: case.facts for case in dataset.cases}, column)
+    labels = class_names(table)
+    sequences = [sequence_from_name(channel) for channel in dataset.channels]
+    channel = sequences.index("T1c") if "T1c" in sequences else -1
+    cases = []
+    for case in dataset.cases:
+        areas = np.count_nonzero(dataset.read(case)[1].data, (0, 1))
+        planes = np.sort(np.argsort(-areas)[: min(_SLICES_PER_CASE, np.count_nonzero(areas))])
+        whole = replace(case, images=[case.images[channel]], facts=table[case.name])
+        cases += [replace(whole, name=f"{case.name}-{x}", plane=x) for x in planes.tolist()]
+    return Dataset(dataset.root, ["picture"], labels, cases, dataset.licence)
 
 
 def _cases(
     table: dict[str, dict[str, str]], images: dict[str, list[Path]], masks: dict[str, Path]
 ) -> list[Case]:
     patients = {name: row.get("patient", name) for name, row in table.items()}
-    # Without a split column, a fifth of the patients validate. The hash shuffles them repeatably.
-    shuffled = sorted(set(patients.values()), key=lambda p: hashlib.sha256(p.encode()).digest())
-    held_out = set(shuffled[1::5])
+    # Without a split column, a fifth of the patients validate.
+    held_out = held_out_fifth(patients.values())
     return [
         Case(
             name,

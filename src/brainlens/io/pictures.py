@@ -6,6 +6,7 @@ A picture becomes an image one voxel thick, indexed (column, row, 0), with pixel
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -14,6 +15,7 @@ import PIL.PngImagePlugin
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
+from brainlens.io.dicom import is_dicom, read_dicom_slice
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _TOO_LARGE = (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning)
@@ -37,6 +39,13 @@ def read_picture(path: Path, *, labels: bool = False) -> Image:
         black = PIL.Image.new("RGBA", picture.size, "black")
         picture = PIL.Image.alpha_composite(black, picture.convert("RGBA")).convert("L")
     return Image(np.asarray(picture).T[:, :, None], np.eye(4))
+
+
+def read_slice(path: Path) -> tuple[Image, dict[str, Any]]:
+    """A picture or one DICOM slice, and for the second its tags."""
+    if not path.name.lower().endswith(PICTURE_SUFFIXES) and is_dicom(path):
+        return read_dicom_slice(path)
+    return read_picture(path), {}
 
 
 def picture_description(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Which structure a data set's label is, from the names that data sets give them."""
 
 import re
+from collections.abc import Collection
 
 WHOLE_TUMOR, TUMOR_CORE, ENHANCING = TUMOR_REGIONS = ("whole_tumor", "tumor_core", "enhancing")
 
@@ -29,3 +30,9 @@ def roles_of(labels: dict[str, list[int]]) -> dict[str, list[int]]:
         if region in roles:
             inner = roles[region] = sorted({*inner, *roles[region]})
     return roles
+
+
+def shown_regions(sequences: Collection[str | None]) -> list[str]:
+    """The tumor regions that these sequences can show."""
+    edema = "FLAIR" in sequences or "T2" in sequences
+    return [WHOLE_TUMOR] * edema + [TUMOR_CORE, ENHANCING] * ("T1c" in sequences)

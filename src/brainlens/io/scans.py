@@ -11,9 +11,10 @@ from nibabel.spatialimages import SpatialImage
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
+from brainlens.io.pictures import read_slice
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.series import Series, open_series, plain_name
-from brainlens.io.volumes import from_nibabel, only_volume
+from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, from_nibabel, only_volume
 
 ScanSource = str | os.PathLike[str] | SpatialImage | Image
 
@@ -27,6 +28,9 @@ class Scan:
     sequence: str | None = None
     is_picture: bool = False
     study_date: str | None = None
+    # What a DICOM slice says of itself: its pixels' width and height, and its kind of scanner.
+    pixel_mm: tuple[float, float] | None = None
+    modality: str | None = None
 
     @cached_property
     def sha256(self) -> str:
@@ -49,6 +53,37 @@ def load_scans(source: ScanSource, wanted: list[str], series: Path | None = None
         if len(wanted) == 1 and (len(found) == 1 or unnamed):
             return [load_series((usable or found)[0], path)]
         return [load_series(choose_series(found, name, path), path) for name in wanted]
+
+
+def load_picture(source: str | os.PathLike[str] | np.ndarray | Image) -> Scan:
+    """One slice. An array is (rows, columns), or that with colours last."""
+    if isinstance(source, np.ndarray | Image):
+        rows = source if isinstance(source, np.ndarray) else source.data.swapaxes(0, 1)
+        if rows.ndim not in (2, 3) or not rows.size or np.atleast_3d(rows).shape[2] > 4:
+            raise InputError(
+                f"A picture has rows, columns and up to 4 colours, and this is {rows.shape}."
+            )
+        gray = np.atleast_3d(rows)[:, :, :3].mean(2).T[:, :, None]
+        return Scan("picture", Image(gray, np.eye(4)), "picture", is_picture=True)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"{path} {'holds no pictures' if path.exists() else 'does not exist'}.")
+    if path.name.lower().endswith((*NIBABEL_SUFFIXES, *ITK_SUFFIXES, ".zip")):
+        raise InputError(f"{path} is no single slice. For a 3-D study, use `brainlens glioma`.")
+    image, tags = read_slice(path)
+    spacing = np.array(tags.get("PixelSpacing", ()), float)
+    name = plain_name(path)
+    if path.suffix.lower() == ".ima":
+        name += f"_series{tags.get('SeriesNumber', 0)}_image{tags.get('InstanceNumber', 0)}"
+    return Scan(
+        case=name,
+        image=image,
+        name=name,
+        place_sha256=hashlib.sha256(os.fsencode(path.resolve())).hexdigest(),
+        is_picture=True,
+        pixel_mm=(spacing[1], spacing[0]) if spacing.shape == (2,) and spacing.min() > 0 else None,
+        modality=tags.get("Modality"),
+    )
 
 
 def load_series(series: Series, path: Path) -> Scan:

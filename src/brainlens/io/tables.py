@@ -12,33 +12,37 @@ from brainlens.io.atomic import write_files
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_table(path: Path) -> dict[str, dict[str, str]]:
-    """Each row by its `id`, with lower-case column names. Empty cells are left out."""
+def read_table(path: Path, keys: tuple[str, ...] = ("id",)) -> dict[str, dict[str, str]]:
+    """Each row by the first of `keys` that is a column, with lower-case column names.
+
+    Empty cells are left out.
+    """
     try:
-        rows = _rows_from_header(path.read_text("utf-8-sig"), path)
+        rows = _rows_from_header(path.read_text("utf-8-sig"), path, keys)
     except (UnicodeError, csv.Error) as error:
         raise InputError(f'{path} cannot be read ({error}). Save it as "CSV UTF-8".') from error
     header = [name.lower() for name in rows[0]]
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has the column {twice[0]!r} twice.")
     table: dict[str, dict[str, str]] = {}
+    key = next(key for key in keys if key in header)
     for cells in rows[1:]:
         row = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-        if "id" not in row:
-            raise InputError(f"{path} has a row without an id: {', '.join(cells)}")
-        if row["id"] in table:
-            raise InputError(f"{path} lists {row['id']} twice.")
-        table[row["id"]] = row
+        if key not in row:
+            raise InputError(f"{path} has a row without an {key}: {', '.join(cells)}")
+        if row[key] in table:
+            raise InputError(f"{path} lists {row[key]} twice.")
+        table[row[key]] = row
     return table
 
 
-def _rows_from_header(text: str, path: Path) -> list[list[str]]:
-    """The header is the first row with an `id` cell; a spreadsheet may put a title above it."""
+def _rows_from_header(text: str, path: Path, keys: tuple[str, ...]) -> list[list[str]]:
+    """The header is the first row with a key in it; a spreadsheet may put a title above it."""
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = [row for row in ([cell.strip() for cell in row] for row in reader) if any(row)]
         for index, row in enumerate(rows):
-            if "id" in map(str.lower, row):
+            if {*keys} & {*map(str.lower, row)}:
                 return rows[index:]
     raise InputError(f'{path} needs a header row with a column named "id".')
 

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from brainlens.image.image import Image
-from brainlens.measure.lesions import SMALLEST_LESION_ML, Diameters, diameters, separate
+from brainlens.measure.lesions import SMALLEST_LESION_ML, Diameters, diameters_by_site, sites
 from brainlens.measure.volumes import volume_ml
 
 CHANGED_PCT = 10
 _PROGRESSION_VOLUME_PCT, _PROGRESSION_PRODUCT_PCT = 40, 25
 _RESPONSE_VOLUME_PCT, _RESPONSE_PRODUCT_PCT = -65, -50
-_REACH_MM = 2  # Outlines within twice this of each other are one lesion.
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Burden:
     @cached_property
     def product_mm2(self) -> float:
         """Summed over the measurable lesions."""
-        sizes = (lesion.after for lesion in match_lesions(self, self))
+        sizes = diameters_by_site(self.mask, self.bulk)
         return sum(size.product_mm2 for size in sizes if size.measurable)
 
 
@@ -37,8 +35,9 @@ class Lesion:
     center_mm: np.ndarray
     before_ml: float
     after_ml: float
-    before: Diameters
-    after: Diameters
+    # Of each of its parts, the largest first. There are several where lesions merged or split.
+    before: list[Diameters]
+    after: list[Diameters]
 
     @property
     def status(self) -> str:
@@ -59,17 +58,16 @@ def change_pct(before: float | None, after: float | None) -> float | None:
 
 def match_lesions(before: Burden, after: Burden) -> list[Lesion]:
     """Lesions that overlap or nearly do are the same one, also where they merge or split."""
-    either, grid = before.mask.data | after.mask.data, before.mask.grid
-    reach = 2 * np.round(_REACH_MM / grid.spacing_mm).astype(int) + 1
+    grid = before.mask.grid
     lesions = []
-    for box, site in separate(ndimage.maximum_filter(either, reach)):
+    for box, site in sites(before.mask.with_data(before.mask.data | after.mask.data)):
         affine = grid.part(box).affine
         masks = [Image(x.mask.data[box] & site, affine) for x in (before, after)]
         before_ml, after_ml = map(volume_ml, masks)
         if max(before_ml, after_ml) >= SMALLEST_LESION_ML:
-            then = diameters(masks[0], before.bulk[box])
-            now = then if after is before else diameters(masks[1], after.bulk[box])
-            center_mm = Image(either[box] & site, affine).center_of_mass_mm()
+            then = diameters_by_site(masks[0], before.bulk[box])
+            now = diameters_by_site(masks[1], after.bulk[box])
+            center_mm = Image(site, affine).center_of_mass_mm()
             lesions.append(Lesion(center_mm, before_ml, after_ml, then, now))
     return lesions
 
@@ -82,7 +80,7 @@ def size_category(visits: Sequence[Burden]) -> tuple[str, str]:
     matches = {id(x): match_lesions(x, now) for x in (baseline, nadir, slimmest)}
     since_baseline, since_nadir = matches[id(baseline)], matches[id(nadir)]
 
-    if any(x.status == "new" and x.after.measurable for x in since_baseline + since_nadir):
+    if any(x.status == "new" and x.after[0].measurable for x in since_baseline + since_nadir):
         return "progression", "There is a new measurable lesion."
     if now.product_mm2:
         growth = _rounded(change_pct(nadir.volume_ml, now.volume_ml))
@@ -106,10 +104,9 @@ def size_category(visits: Sequence[Burden]) -> tuple[str, str]:
 
 def _product_change_pct(lesions: list[Lesion]) -> float:
     """Both sums take the same lesions, or one that passes 10 mm by a hair would count in full."""
-    targets = [x for x in lesions if x.before.measurable or x.after.measurable]
-    before, after = (
-        sum(getattr(x, when).product_mm2 for x in targets) for when in ("before", "after")
-    )
+    targets = [x for x in lesions if x.before[0].measurable or x.after[0].measurable]
+    before = sum(part.product_mm2 for x in targets for part in x.before)
+    after = sum(part.product_mm2 for x in targets for part in x.after)
     return _rounded(change_pct(before, after))
 
 

@@ -11,6 +11,7 @@ MEASURABLE_MM = 10
 SMALLEST_LESION_ML = 0.1
 MAX_LESIONS = 2000
 _LINING_MM = 5  # What is no thicker than this only lines a cavity.
+_REACH_MM = 2
 _ANGLES = np.radians(np.arange(180))
 _DIRECTIONS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
 
@@ -39,6 +40,22 @@ def separate(mask: np.ndarray) -> list[tuple[tuple[slice, ...], np.ndarray]]:
     sizes = np.bincount(parts[mask], minlength=count + 1)[1:]
     boxes, largest = ndimage.find_objects(parts), np.argsort(-sizes, kind="stable")[:MAX_LESIONS]
     return [(boxes[n], parts[boxes[n]] == n + 1) for n in largest]
+
+
+def sites(mask: Image) -> list[tuple[tuple[slice, ...], np.ndarray]]:
+    """As `separate`, but parts within 4 mm are one, such as the pieces of a broken ring."""
+    reach = 2 * np.round(_REACH_MM / mask.grid.spacing_mm).astype(int) + 1
+    grown = separate(ndimage.maximum_filter(mask.data, reach))
+    return [(box, inside & mask.data[box]) for box, inside in grown]
+
+
+def diameters_by_site(mask: Image, bulk: np.ndarray | None = None) -> list[Diameters]:
+    """The largest product comes first. An empty mask gives one entry of zeros."""
+    found = [
+        diameters(Image(inside, mask.grid.part(box).affine), None if bulk is None else bulk[box])
+        for box, inside in sites(mask)
+    ]
+    return sorted(found, key=lambda size: -size.product_mm2) or [Diameters()]
 
 
 def diameters(lesion: Image, bulk: np.ndarray | None = None) -> Diameters:

@@ -1,6 +1,6 @@
 """What every method gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +44,14 @@ class Prediction:
     maps: dict[int, Image]
     head: HeadFindings | None = None
     texture: Image | None = None  # From a method that describes what it outlines.
+    # From a method that classifies pictures: the chance of none and of each label, where the
+    # lesion would be if there is one, its boxes as rows of corners and a score, the chance that
+    # this is no scan at all, and further measurements.
+    chances: np.ndarray | None = None
+    outline: Image | None = None
+    boxes: np.ndarray | None = None
+    foreign: float | None = None
+    details: dict[str, float | None] = field(default_factory=dict)
 
     def label_map(self, labels: list[Label], grid: Grid) -> Image:
         # The likeliest label would miss sure tumor wherever its kind is in doubt.

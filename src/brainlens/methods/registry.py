@@ -1,21 +1,24 @@
 """Calling a method by its name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from brainlens.errors import BrainlensError, InputError, ModelError
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.sequences import sequence_from_name
 from brainlens.methods.prediction import Prediction
+from brainlens.methods.swaps import DERIVED, base_of
 from brainlens.models.model import Model
 
 if TYPE_CHECKING:
     from brainlens.methods.multiseq.survey import Study
 
-METHODS = ("unet", "cascade", "multiseq", "slns")
+METHODS = ("unet", "cascade", "multiseq", "slns", "spotter", "xaiss", "iyolo")
 
 
 def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:
@@ -40,6 +43,25 @@ def run_on_study(model: Model, study: "Study") -> Prediction:
     return module.predict(model, channels)
 
 
+def batch_scorer(model: Model) -> Callable[[Model, np.ndarray], np.ndarray] | None:
+    """The method's quick way from a batch of framed pictures to their chances, if it has one."""
+    return getattr(_module(model.card.method, "predict"), "score_batch", None)
+
+
+def derive_method(name: str, base: str, **stages: Callable[..., Any]) -> None:
+    """Make a method that is `base` with these stages swapped, for this process.
+
+    Its models carry the new name, so they never run with the wrong stage by mistake.
+    """
+    swappable = getattr(_module(base, "predict"), "SWAPPABLE", ())
+    if name in METHODS or base not in METHODS or not stages.keys() <= {*swappable}:
+        raise BrainlensError(
+            f"A derived method needs a name of its own, and {base} can swap: "
+            f"{', '.join(swappable) or 'nothing'}."
+        )
+    DERIVED[name] = (base, stages)
+
+
 def trainer(method: str) -> ModuleType:
     """The module with the method's `fit`, and the `STAGES` that can be switched off."""
     try:
@@ -52,6 +74,7 @@ def trainer(method: str) -> ModuleType:
 
 
 def _module(method: str, part: str) -> ModuleType:
+    method = base_of(method)
     if method not in METHODS:
         raise ModelError(f"There is no method named {method!r}. Known: {', '.join(METHODS)}.")
     return import_module(f"brainlens.methods.{method}.{part}")

@@ -47,6 +47,7 @@ class Card(Recipe):
     method: str
     brainlens_version: str
     grouping: str | None = None
+    label_column: str | None = None
     command: str
     data: list[DataCredit]
     scores: list[Score] = []

@@ -6,7 +6,9 @@ import os
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import ValidationError
@@ -16,6 +18,7 @@ from brainlens.io.atomic import write_files
 from brainlens.models.card import Card
 
 CARD_FILE = "model.json"
+_OPENING = Lock()
 _SHIPPED = Path(__file__).parent / "shipped"
 
 
@@ -24,6 +27,7 @@ class Model:
     folder: Path
     card: Card
     _sessions: dict[str, Any] = field(default_factory=dict, repr=False)
+    _arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def sha256(self) -> str:
@@ -36,14 +40,21 @@ class Model:
 
     def run(self, network: str, images: np.ndarray) -> np.ndarray:
         """A network's output for (batch, channels, *sides)."""
-        if network not in self._sessions:
-            self._sessions[network] = _open_session(self.folder / f"{network}.onnx")
+        with _OPENING:
+            if network not in self._sessions:
+                self._sessions[network] = _open_session(self.folder / f"{network}.onnx")
         feed = {"images": np.ascontiguousarray(images, np.float32)}
         return self._sessions[network].run(None, feed)[0]
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        with np.load(self.folder / f"{name}.npz", allow_pickle=False) as stored:
-            return dict(stored)
+        if name not in self._arrays:
+            path = self.folder / f"{name}.npz"
+            try:
+                with np.load(path, allow_pickle=False) as stored:
+                    self._arrays[name] = dict(stored)
+            except (OSError, ValueError, EOFError, BadZipFile) as error:
+                raise ModelError(f"{path} is missing or damaged: {error}") from error
+        return self._arrays[name]
 
     def save_card(self) -> None:
         write_files({self.folder / CARD_FILE: self.card.model_dump_json(indent=2) + "\n"})
@@ -89,6 +100,8 @@ def _open_session(path: Path) -> Any:
     # Left alone it takes every core of the machine, also those allotted to other jobs.
     if hasattr(os, "sched_getaffinity"):
         options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
+    if (allotted := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        options.intra_op_num_threads = int(allotted)
     # Spinning threads would take the cores from the steps between networks.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Planning memory for one input size doubles the peak, and the next scan has another size.

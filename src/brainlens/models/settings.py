@@ -1,12 +1,15 @@
 """What the user chooses about a training run."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from brainlens.errors import BrainlensError
 from brainlens.models.model import Model
 
 PRESETS = ("default", "paper")
+CURVE_SUFFIX = ".curve.npy"
 
 
 @dataclass(frozen=True)
@@ -15,11 +18,12 @@ class Budget:
 
     minutes: float
     steps: int | None = None
+    most_steps: float = math.inf  # Ends a run on the clock early.
 
     def share_used(self, steps: int, spent_s: float) -> float:
         if self.steps is not None:
             return steps / self.steps
-        return spent_s / (60 * self.minutes) if steps else 0
+        return max(spent_s / (60 * self.minutes), steps / self.most_steps) if steps else 0
 
     def less(self, seconds: float) -> "Budget":
         """What is left after other work. Training keeps at least half."""
@@ -35,13 +39,25 @@ class TrainingRun:
     folder: Path
     budget: Budget
     seed: int
+    method: str
     without: frozenset[str] = frozenset()
     paper: bool = False  # Whether to use the published settings.
     start: Model | None = None  # The model to go on from.
+    backbone: str | None = None
 
     @property
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
+
+    def backbone_among(self, names: list[str], default: str) -> str:
+        """The starting model's, else the one asked for. A card has its index in `names`."""
+        name = (
+            names[self.start.card.settings["backbone"]] if self.start else self.backbone or default
+        )
+        if name not in names or self.backbone not in (None, name):
+            allowed = f"{name}, as in the starting model" if self.start else ", ".join(names)
+            raise BrainlensError(f"--backbone can be: {allowed}.")
+        return name
 
     def stages(self, offered: Iterable[str]) -> list[str]:
         """The stages that are on. Those that the starting model lacks stay off."""

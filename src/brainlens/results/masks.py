@@ -3,11 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from brainlens.errors import InputError
-from brainlens.image.image import Image
+from brainlens.image.image import Grid, Image
 from brainlens.image.resample import place_labels
 from brainlens.io.pictures import picture_description, png_bytes, read_picture
 from brainlens.io.tables import format_table
@@ -30,6 +31,10 @@ class Mask:
     def _label_table(self) -> str:
         return format_table([{"index": n, "name": name} for n, name in self.labels.items()], "\t")
 
+    def described(self) -> dict[str, Any]:
+        grid = self.image.grid
+        return {"edited": self.edited, "shape": grid.shape, "affine": grid.affine.round(5).tolist()}
+
     def files(self, path: Path) -> dict[Path, bytes | str]:
         """The table of label names, and the mask unless it is the user's own."""
         files: dict[Path, bytes | str] = {label_table_path(path): self._label_table}
@@ -45,10 +50,7 @@ class Mask:
         table = label_table_path(path)
         if table.exists() and table.read_text("utf-8", errors="replace") != self._label_table:
             raise InputError(f"{path} was edited under other labels. Choose another folder.")
-        saved, grid = _read(path)[0], self.image.grid
-        if not saved.canonical().grid.is_window_of(self.image.canonical().grid):
-            raise InputError(f"{path} was edited and no longer lies on the scan's grid.")
-        values = place_labels(saved, grid).data
+        values = _placed(path, _read(path)[0], self.image.grid).data
         _check_values(path, values, self.labels)
         changed = values != self.image.data
         if not changed.any():
@@ -57,16 +59,26 @@ class Mask:
         return Mask(self.image.with_data(values.astype(np.uint16)), self.labels, touched)
 
 
-def read_mask(path: Path, labels: dict[int, str]) -> Mask:
+def read_mask(path: Path, labels: dict[int, str], described: dict[str, Any]) -> Mask:
     """A saved mask. If the user has changed it, all its labels count as edited."""
     if not path.is_file():
         raise InputError(f"{path} is missing. Measure that visit again.")
     image, description = _read(path)
     if description == _stamp(image.data):
         return Mask(image, labels)
+    # Results from version 0.1 do not record their grid.
+    if "affine" in described:
+        image = _placed(path, image, Grid(tuple(described["shape"]), np.array(described["affine"])))
     values = np.nan_to_num(image.data).round()
     _check_values(path, values, labels)
     return Mask(image.with_data(values.astype(np.uint8)), labels, frozenset(labels))
+
+
+def _placed(path: Path, saved: Image, grid: Grid) -> Image:
+    upright = Image(np.broadcast_to(0, grid.shape), grid.affine).canonical().grid
+    if not saved.canonical().grid.is_window_of(upright):
+        raise InputError(f"{path} was edited and no longer lies on the scan's grid.")
+    return place_labels(saved, grid)
 
 
 def _check_values(path: Path, values: np.ndarray, labels: dict[int, str]) -> None:

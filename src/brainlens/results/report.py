@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Users' text is escaped, so it can never hold one of these comments.
 _SECTION = re.compile(r"<!-- task (\w+) -->.*?<!-- end -->", re.DOTALL)
-_UNITS = {"ml": "mL", "pct": "%"}
+_UNITS = {"ml": "mL", "pct": "%", "mm2": "mm²"}
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Result:
     # Measures again, taking the given masks in place of the model's probabilities.
     remeasure: Callable[[dict[str, Mask]], Measurements] | None = None
     images: dict[str, Image] = field(default_factory=dict)  # Further files, which are no masks.
+    rests_on_edits: bool = False  # Whether a result that it was made from was corrected.
 
     @property
     def case(self) -> str:
@@ -47,7 +48,9 @@ class Result:
 
     @property
     def forced(self) -> bool:
-        return self.quality.verdict == "fail" and bool(self.masks)
+        return self.quality.verdict == "fail" and any(
+            x is not None for x in self.measurements.values()
+        )
 
     @property
     def inputs(self) -> dict[str, dict[str, str | None]]:
@@ -73,8 +76,8 @@ class Result:
             "inputs": self.inputs,
             "model": {key: self.card[key] for key in ("name", "method", "sha256")},
             "quality": {**asdict(self.quality), "forced": self.forced},
-            "edited": any(mask.edited for mask in self.masks.values()),
-            "masks": {name: {"edited": mask.edited} for name, mask in self.masks.items()},
+            "edited": self.rests_on_edits or any(mask.edited for mask in self.masks.values()),
+            "masks": {name: mask.described() for name, mask in self.masks.items()},
             "measurements": self.measurements,
         }
 
@@ -113,9 +116,8 @@ class Result:
     def _with_corrections(self, folder: Path) -> "Result":
         found = {name: mask.corrected_at(folder / name) for name, mask in self.masks.items()}
         corrected = {name: mask for name, mask in found.items() if mask}
-        if not corrected or not self.remeasure:
-            return self
-        return replace(self, masks=self.masks | corrected, measurements=self.remeasure(corrected))
+        measured = self.remeasure(corrected) if corrected and self.remeasure else self.measurements
+        return replace(self, masks=self.masks | corrected, measurements=measured)
 
     def __repr__(self) -> str:
         return f"Result({self.task}, {self.case!r}, {self.quality.verdict}, {self.measurements})"

@@ -2,16 +2,25 @@
 
 import glob
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 from brainlens.errors import BrainlensError
+from brainlens.io.dicom import is_dicom
 from brainlens.io.pictures import PICTURE_SUFFIXES
 from brainlens.io.sequences import sequence_from_name
-from brainlens.io.series import CHANNEL_FILE, image_files, plain_name, sequence_of_file
+from brainlens.io.series import (
+    CHANNEL_FILE,
+    channel_files,
+    image_files,
+    plain_name,
+    sequence_of_file,
+)
 from brainlens.models.card import Card
 from brainlens.results.folders import CaseFolders
 from brainlens.results.result import Result
@@ -42,6 +51,29 @@ def cases_for(card: Card, paths: Iterable[Path]) -> list[Path]:
             joined = match and file.is_file() and len(card.channels) > 1
             cases.setdefault(file.with_name(match["case"]) if match and joined else file, file)
     return list(cases.values())
+
+
+def one_file_a_case(paths: Iterable[Path]) -> list[Path]:
+    """In nnU-Net's naming, a case's first file stands for all of them."""
+    return list(dict.fromkeys((channel_files(path) or [path])[0] for path in paths))
+
+
+def slices_in(paths: Iterable[Path], out: Path) -> list[Path]:
+    """Folders are opened. The masks of an earlier run are no inputs."""
+    found: dict[Path, None] = {}
+    for path in paths:
+        inside = [x for x in sorted(path.rglob("[!.]*")) if _is_slice(x)] if path.is_dir() else []
+        found |= dict.fromkeys(inside or [path])
+    return [
+        x
+        for x in found
+        if not (x.name.endswith("_mask.png") and out.resolve() in x.resolve().parents)
+    ]
+
+
+def _is_slice(path: Path) -> bool:
+    named = path.name.lower().endswith(PICTURE_SUFFIXES) and path.is_file()
+    return named or (path.name != "DICOMDIR" and is_dicom(path))
 
 
 def _cases_in(folder: Path, card: Card) -> list[Path]:
@@ -79,15 +111,32 @@ def save_case(result: Result, out: Path) -> Saved:
     return Saved(result.save(folder), folder)
 
 
+def _started(
+    task: Callable[[Path], Result], paths: list[Path], ahead: int
+) -> Iterator[Callable[[], Result]]:
+    if not ahead:
+        yield from (partial(task, path) for path in paths)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        waiting = deque(pool.submit(task, path) for path in paths[:ahead])
+        for path in paths[ahead:]:
+            waiting.append(pool.submit(task, path))
+            yield waiting.popleft().result
+        yield from (future.result for future in waiting)
+
+
 def run_each(
-    task: Callable[[Path], Result], paths: list[Path], out: Path
+    task: Callable[[Path], Result], paths: list[Path], out: Path, ahead: int = 0
 ) -> Iterator[Saved | BrainlensError]:
-    """Save each input's result in a folder of its own. A bad input does not stop the rest."""
+    """Save each input's result in a folder of its own. A bad input does not stop the rest.
+
+    With `ahead`, a thread measures up to so many further inputs while one is saved.
+    """
     folders = CaseFolders(out)
     prefixes = _name_prefixes(paths)
-    for path in paths:
+    for path, measured in zip(paths, _started(task, paths, ahead), strict=True):
         try:
-            result = task(path)
+            result = measured()
             folder = folders.claim(prefixes[path] + result.case, result.task, result.inputs)
             yield Saved(result.save(folder), folder)
         except BrainlensError as error:

@@ -92,6 +92,10 @@ def compare(
     volumes = _volumes(ordered, task)
     placed = _align(ordered[start:])
     concerns = [*_visit_concerns(ordered[start:]), *_alignment_concerns(placed)]
+    if not placed and Quality.from_concerns(concerns).verdict != "fail":
+        concerns.append(
+            ("fail", "The visits cannot be aligned: a mask does not show a whole brain.")
+        )
     names = [name.removesuffix("_ml") for name in volumes[start]]
     measurements: Measurements = {f"{name}_change_pct": None for name in names}
     measurements |= dict.fromkeys(("new_lesion_count", "category", "region", "lesions", "visits"))
@@ -128,6 +132,7 @@ def compare(
         measurements=measurements,
         layout=comparison_layout(task, asked, reason, pictured, dated=dated),
         masks=masks,
+        rests_on_edits=any(mask.edited for visit in ordered for mask in visit.masks.values()),
     )
 
 
@@ -233,9 +238,9 @@ def _lesion_changes(burdens: list[Burden], head: Head) -> Measurements:
             "side": impact.side_of(lesion.center_mm, head.found.template_to_world)[0],
             "baseline_ml": round(lesion.before_ml, 3),
             "volume_ml": round(lesion.after_ml, 3),
-            "baseline_diameters_mm": lesion.before.rounded(),
-            "diameters_mm": lesion.after.rounded(),
-            "measurable": lesion.after.measurable,
+            "baseline_diameters_mm": lesion.before[0].rounded(),
+            "diameters_mm": lesion.after[0].rounded(),
+            "measurable": lesion.after[0].measurable,
             "center_mm": lesion.center_mm.round(1).tolist(),
         }
         for lesion in match_lesions(burdens[0], burdens[-1])

@@ -1,7 +1,7 @@
 """`glioma`: tumor regions and lesions from any set of sequences with a FLAIR or a T1c."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ import numpy as np
 
 from brainlens.errors import InputError, ModelError
 from brainlens.image.image import Image
-from brainlens.io.roles import ENHANCING, TUMOR_CORE, TUMOR_REGIONS, WHOLE_TUMOR
+from brainlens.io.roles import ENHANCING, TUMOR_CORE, TUMOR_REGIONS, WHOLE_TUMOR, shown_regions
 from brainlens.io.scans import Scan, ScanSource
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.studies import load_study
@@ -113,7 +113,7 @@ def _outlined(
 ) -> Result:
     prediction = run_on_study(model, study)
     used = study.series.keys() & map(sequence_from_name, model.card.channels)
-    known = _known_regions(model, used)
+    known = [x for x in shown_regions(used) if any(x in label.roles for label in model.card.labels)]
     if not known:
         raise InputError(f"The model {model.card.name} can show nothing from these sequences.")
     reference = next(iter(study.series.values()))
@@ -155,16 +155,6 @@ def _outlined(
         remeasure=measure,
         images={BRAIN_FILE: brain},
     )
-
-
-def _known_regions(model: Model, sequences: Collection[str | None]) -> list[str]:
-    roles = {role for label in model.card.labels for role in label.roles}
-    shown = {
-        WHOLE_TUMOR: "FLAIR" in sequences or "T2" in sequences,
-        TUMOR_CORE: "T1c" in sequences,
-        ENHANCING: "T1c" in sequences,
-    }
-    return [region for region in TUMOR_REGIONS if region in roles and shown[region]]
 
 
 def _rows(known: list[str]) -> dict[str, tuple[str, str]]:

@@ -9,7 +9,7 @@ from nibabel.affines import apply_affine
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.roles import ENHANCING, TUMOR_CORE, WHOLE_TUMOR
-from brainlens.measure.lesions import diameters, separate
+from brainlens.measure.lesions import diameters, diameters_by_site, separate
 from brainlens.results.figures import Figure, Gallery, draw_slice, to_gray
 
 MASK_FILE = "glioma_dseg.nii.gz"
@@ -47,7 +47,7 @@ def describe_lesions(
         points_mm = lesion.points_mm()
         side, crosses = side_of(points_mm, template_to_world)
         volumes = region_volumes(lesion, known)
-        enhancing = diameters(lesion.with_data(lesion.data == DRAWN_AS[ENHANCING]))
+        enhancing = diameters_by_site(lesion.with_data(lesion.data == DRAWN_AS[ENHANCING]))[0]
         yield {
             "side": side,
             "crosses_midline": crosses,

@@ -11,7 +11,9 @@ import numpy as np
 from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
-from brainlens.io.scans import Scan, ScanSource, load_scans
+from brainlens.io.dicom import is_dicom
+from brainlens.io.roles import TUMOR_CORE, WHOLE_TUMOR, shown_regions
+from brainlens.io.scans import Scan, ScanSource, load_picture, load_scans
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.series import (
     CHANNEL_FILE,
@@ -20,9 +22,9 @@ from brainlens.io.series import (
     plain_name,
     sequence_of_file,
 )
-from brainlens.measure.pictures import PICTURE_MEASUREMENTS, describe_picture
 from brainlens.measure.volumes import volume_ml
 from brainlens.methods.merging import channel_slots
+from brainlens.methods.pictures.reading import MEASUREMENTS, read_drawn, read_off
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.registry import run_model
 from brainlens.models.card import Card, Label
@@ -69,15 +71,22 @@ def predict(
         prediction = Prediction({})
 
     masks = {}
-    if prediction.maps:
+    labels, read = None, dict.fromkeys(MEASUREMENTS)
+    if first.is_picture and (prediction.maps or prediction.chances is not None):
+        read, labels = read_off(prediction, card, first.image.grid)
+    elif prediction.maps:
         labels = prediction.label_map(card.labels, first.image.grid)
+    if labels:
         filename = "predict_mask.png" if first.is_picture else "predict_dseg.nii.gz"
         masks[filename] = Mask(labels, {label.value: label.name for label in card.labels})
 
     def measure(corrected: dict[str, Mask]) -> Measurements:
-        found = _measure(prediction, card, first, corrected)
+        if first.is_picture:
+            drawn = (read_drawn(mask.image, card) for mask in corrected.values())
+            return next(drawn, read) | prediction.details
+        found = _volumes(prediction, card, corrected) | dict.fromkeys(_hidden_volumes(card, scans))
         for mask in (masks | corrected).values() if prediction.texture else ():
-            found |= _impact(mask.image, card, is_picture=first.is_picture) | found
+            found |= _impact(mask.image, card) | found
         return found
 
     def figures(saved: Result) -> list[Figure]:
@@ -102,6 +111,8 @@ def predict(
 
 def _load(source: ScanSource, card: Card, series: Path | None) -> dict[str, Scan]:
     wanted = card.channels
+    if card.spacing_mm is None and isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
+        return {wanted[0]: load_picture(source)}
     if len(wanted) > 1 and isinstance(source, str | os.PathLike):
         path = Path(source)
         if (match := CHANNEL_FILE.fullmatch(plain_name(path))) and path.is_file():
@@ -133,9 +144,7 @@ def _by_channel(path: Path, card: Card) -> dict[str, Path]:
     return dict(zip(card.channels, files, strict=False))
 
 
-def _impact(mask: Image, card: Card, *, is_picture: bool) -> Measurements:
-    if is_picture:
-        return {}
+def _impact(mask: Image, card: Card) -> Measurements:
     values = {region: [x.value for x in card.labels if region in x.roles] for region in TITLES}
     volumes = region_volumes(mask, [region for region in values if values[region]], values)
     regions = {name: ml for name, ml in volumes.items() if ml is not None}
@@ -150,7 +159,7 @@ def _concerns(scans: dict[str, Scan], card: Card, prediction: Prediction) -> Ite
     elif card.spacing_mm and (grid.spacing_mm > 2.5 * np.array(card.spacing_mm)).any():
         yield "check", "The voxels are much larger than those that the model was trained on."
     yield from quality.model_concerns(card)
-    if not prediction.maps and not prediction.head:
+    if not prediction.maps and not prediction.head and not first.is_picture:
         yield "fail", "No brain was found in the scan."
     for name, channel in others:
         if not channel.image.canonical().grid.matches(grid):
@@ -168,18 +177,27 @@ def _volume_names(card: Card) -> dict[str, Label]:
     return names
 
 
-def _measure(
-    prediction: Prediction, card: Card, scan: Scan, corrected: dict[str, Mask]
-) -> Measurements:
+def _hidden_volumes(card: Card, scans: dict[str, Scan]) -> list[str]:
+    """The tumor labels that cannot be told apart, because a sequence of the model's is missing."""
+    shown, showable = (shown_regions({*map(sequence_from_name, x)}) for x in (scans, card.channels))
+    hidden = {*showable} - {*shown}
+    # Edema is what is left of the whole tumor without the core, so it needs both.
+    needed = {WHOLE_TUMOR: {WHOLE_TUMOR, TUMOR_CORE}, TUMOR_CORE: {TUMOR_CORE}}
+    modelled = {role for label in card.labels for role in label.roles}
+    return [
+        name
+        for name, label in _volume_names(card).items()
+        if WHOLE_TUMOR in label.roles
+        and hidden & modelled & needed[TUMOR_CORE if TUMOR_CORE in label.roles else WHOLE_TUMOR]
+    ]
+
+
+def _volumes(prediction: Prediction, card: Card, corrected: dict[str, Mask]) -> Measurements:
     maps = dict(prediction.maps)
     for mask in corrected.values():
         for value in mask.edited_labels:
             maps[value] = mask.image.with_data(np.isin(mask.image.data, card.values_of(value)))
-    if not scan.is_picture:
-        return {
-            name: round(volume_ml(maps[label.value]), 4) if maps else None
-            for name, label in _volume_names(card).items()
-        }
-    if not maps:
-        return dict.fromkeys(PICTURE_MEASUREMENTS)
-    return describe_picture({x.name: maps[x.value] for x in card.labels}, scan.image.grid)
+    return {
+        name: round(volume_ml(maps[label.value]), 4) if maps else None
+        for name, label in _volume_names(card).items()
+    }

@@ -5,19 +5,23 @@ import math
 import os
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from brainlens import __version__
 from brainlens.errors import BrainlensError, InputError
-from brainlens.evaluation.evaluate import record_scores, score
+from brainlens.evaluation.scoring import record_scores, score
 from brainlens.io.atomic import write_files
 from brainlens.io.datasets import Dataset
 from brainlens.io.layouts import open_dataset, open_for_model
 from brainlens.methods.registry import trainer
 from brainlens.models.card import Card, DataCredit
-from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model
+from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model, shipped_model
 from brainlens.models.settings import PRESETS, Budget, TrainingRun
+from brainlens.tasks.curves import write_curves
+from brainlens.tasks.stand_in_masks import NOTE, lacking_masks, with_masks
 
 
 def train(
@@ -28,17 +32,20 @@ def train(
     minutes: float = 10,
     steps: int | None = None,
     labels: str | None = None,
+    label: str | None = None,
     labelled: int | None = None,
     start: ModelSource | None = None,
     without: str | Sequence[str] = (),
     preset: str = "default",
+    backbone: str | None = None,
     seed: int = 0,
 ) -> Model:
     """Train on the `train` split, score on `val`, and write the model to the folder `out`.
 
     It stops after `minutes`, or after `steps` if given. The same call goes on with a run that
     was interrupted. `labels` names a grouping in `dataset.json`, and `labelled` limits how many
-    cases keep their labels; both apply to the first data set. `start` is the command's `--from`.
+    cases keep their labels; both apply to the first data set. `label` is the column with the
+    classes of pictures, and `start` is the command's `--from`.
     """
     folder = Path(out)
     if not 0 < minutes < math.inf or (steps is not None and steps < 1) or seed < 0:
@@ -49,44 +56,70 @@ def train(
     method = method or (origin.card.method if origin else "unet")
     off = sorted({without} if isinstance(without, str) else {*without})
     run = TrainingRun(
-        folder, Budget(minutes, steps), seed, frozenset(off), preset == "paper", origin
+        folder,
+        Budget(minutes, steps),
+        seed,
+        method,
+        frozenset(off),
+        preset == "paper",
+        origin,
+        backbone,
     )
     _check_options(method, run, preset)
     roots = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
-    datasets = _open(list(map(Path, roots)), method, run, labels, labelled)
+    datasets = _open(list(map(Path, roots)), method, run, labels, label, labelled)
     _claim(run, datasets, method)
-    recipe = trainer(method).fit(datasets, run)
 
-    name = folder.resolve().name
     options = {
         "method": method,
         **({"steps": steps} if steps else {"minutes": f"{minutes:g}"}),
         "labels": labels,
+        "label": label,
         "labelled": labelled,
         "from": origin and origin.card.name,
         "preset": run.paper and preset,
+        "backbone": backbone,
         "seed": seed,
     }
     given = [*options.items(), *(("without", stage) for stage in off)]
-    command = ["brainlens", "train", *(x.name for x in datasets), "-o", name]
+    command = ["brainlens", "train", *(x.name for x in datasets), "-o", folder.resolve().name]
     command += [word for key, value in given if value for word in (f"--{key}", str(value))]
-    credits = [DataCredit(name=x.name, licence=x.licence) for x in datasets]
-    card = Card(
-        **recipe.model_dump(),
-        name=name,
-        method=method,
-        brainlens_version=__version__,
-        grouping=labels or (origin.card.grouping if origin and not datasets[0].cases else None),
-        command=shlex.join(command),
-        data=credits + [x for x in (origin.card.data if origin else []) if x not in credits],
+    model = fit_model(datasets, run, shlex.join(command))
+    model.card.grouping = labels or (
+        origin.card.grouping if origin and not datasets[0].cases else None
     )
-    model = Model(folder, card)
-    for data in datasets[:1] if method == "cascade" else datasets:
+    model.card.label_column = label
+    # The cascade's and the spotter's further data sets only lend their images.
+    for data in datasets[:1] if method in ("cascade", "spotter") else datasets:
         if data.split("val"):
             record_scores(model, score(model, data, "val"))
+    write_curves(run)
     model.save_card()
     shutil.rmtree(run.checkpoints)
     return model
+
+
+def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
+    """The networks are written to the run's folder, but not yet the card."""
+    started = time.monotonic()
+    unmasked = sum(len(lacking_masks(data)) for data in datasets)
+    complete = [with_masks(x, run.checkpoints / f"masks{n}") for n, x in enumerate(datasets)]
+    budget = run.budget.less(time.monotonic() - started)
+    recipe = trainer(run.method).fit(complete, replace(run, budget=budget))
+    recipe.notes += [NOTE.format(unmasked)] * bool(unmasked)
+    teachers = [run.start, shipped_model("tumor") if unmasked else None]
+    teachers += [shipped_model("anatomy")] * (run.method == "multiseq" and not run.start)
+    credits = [DataCredit(name=data.name, licence=data.licence) for data in datasets]
+    credits += [credit for model in teachers if model for credit in model.card.data]
+    card = Card(
+        **recipe.model_dump(),
+        name=run.folder.resolve().name,
+        method=run.method,
+        brainlens_version=__version__,
+        command=command,
+        data=list({credit.licence + credit.name: credit for credit in credits}.values()),
+    )
+    return Model(run.folder, card)
 
 
 def _check_options(method: str, run: TrainingRun, preset: str) -> None:
@@ -98,17 +131,26 @@ def _check_options(method: str, run: TrainingRun, preset: str) -> None:
         )
     if preset not in PRESETS or (run.paper and not getattr(module, "FROM_PAPER", False)):
         raise BrainlensError(f"The {method} method has no preset named {preset!r}.")
+    if run.backbone and not getattr(module, "FOR_PICTURES", False):
+        raise BrainlensError(f"The {method} method has no backbone to choose.")
     if run.start and run.start.card.method != method:
         raise BrainlensError(f"--from names a {run.start.card.method} model, not a {method} one.")
 
 
 def _open(
-    roots: list[Path], method: str, run: TrainingRun, labels: str | None, labelled: int | None
+    roots: list[Path],
+    method: str,
+    run: TrainingRun,
+    labels: str | None,
+    label: str | None,
+    labelled: int | None,
 ) -> list[Dataset]:
     module = trainer(method)
     teaches_itself = run.start is not None and "self-learning" in module.STAGES
     first, *others = (
-        open_for_model(root, run.start.card.channels) if run.start else open_dataset(root)
+        open_for_model(root, run.start.card.channels, label)
+        if run.start
+        else open_dataset(root, label)
         for root in roots
     )
     first = first.grouped(labels)
@@ -145,7 +187,14 @@ def _claim(run: TrainingRun, datasets: list[Dataset], method: str) -> None:
         for data in datasets
         for case in data.split("train") + data.unlabelled
     ]
-    options = (method, run.seed, sorted(run.without), run.paper, run.start and run.start.sha256)
+    options = (
+        method,
+        run.seed,
+        sorted(run.without),
+        run.paper,
+        run.backbone,
+        run.start and run.start.sha256,
+    )
     settings = (options, [(x.channels, x.labels) for x in datasets], cases)
     fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
     claim = run.checkpoints / "run.txt"

@@ -136,7 +136,9 @@ def _from_folder(folder: Path, task: str) -> Visit:
         raise InputError(f"{folder} has no {task}.json.")
     if record["format"] != FORMAT:
         raise BrainlensError(f"{folder} needs a newer version of brainlens.")
-    masks = {x: read_mask(folder / x, _LABELS[x]) for x in _LABELS if x in record["masks"]}
+    masks = {
+        x: read_mask(folder / x, _LABELS[x], y) for x, y in record["masks"].items() if x in _LABELS
+    }
     brain = None
     if impact.MASK_FILE in masks:
         if not (folder / BRAIN_FILE).is_file():

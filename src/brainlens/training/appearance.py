@@ -8,6 +8,12 @@ from torch import Tensor
 
 from brainlens.training.warp import upsample
 
+# Ranges of fluid, gray matter and white matter.
+_TISSUE_LEVELS = {
+    "T2": ((1.9, 2.6), (0.85, 1.15), (0.5, 0.75)),
+    "FLAIR": ((0.05, 0.35), (0.95, 1.15), (0.65, 0.9)),
+}
+
 
 def smooth_noise(shape: Sequence[int], knots: int, rng: np.random.Generator) -> Tensor:
     """A field of deviation near 1 that varies about `knots` times along each side."""
@@ -26,6 +32,12 @@ def shade(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     """Multiply each channel by its own coil bias."""
     fields = [smooth_noise(image.shape[1:], int(rng.integers(2, 4)), rng) for _ in image]
     return image * torch.exp(torch.stack(fields) * rng.uniform(0, strength))
+
+
+def repaint_t1(t1: np.ndarray, sequence: str, rng: np.random.Generator) -> np.ndarray:
+    """A healthy brain's T1, with white matter at 1, as a T2 or a FLAIR would show it."""
+    fluid, gray, white = (rng.uniform(*limits) for limits in _TISSUE_LEVELS[sequence])
+    return np.interp(t1, (0.3, 0.68, 1.0), (fluid, gray, white))
 
 
 def bend_contrast(image: Tensor, strength: float, rng: np.random.Generator) -> Tensor:

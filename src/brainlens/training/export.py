@@ -13,9 +13,16 @@ from brainlens.errors import ModelError
 from brainlens.io.atomic import replacing
 from brainlens.models.model import Model
 
+_HALF = ":half"
 
-def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) -> None:
-    """`input_shape` is (channels, *sides) of an example. The file takes any batch and sides."""
+
+def export_onnx(
+    network: nn.Module, input_shape: tuple[int, ...], path: Path, *, half: bool = False
+) -> None:
+    """`input_shape` is (channels, *sides) of an example. The file takes any batch and sides.
+
+    With `half`, kernels are stored in 16 bits, and widened again as the file is loaded.
+    """
     free_axes = {0: "batch"} | {axis + 1: f"side{axis}" for axis in range(1, len(input_shape))}
     with replacing(path) as temporary, warnings.catch_warnings():
         # The newer exporter takes seconds for each network, out of the user's time budget.
@@ -35,6 +42,19 @@ def export_onnx(network: nn.Module, input_shape: tuple[int, ...], path: Path) ->
             do_constant_folding=False,
             dynamo=False,
         )
+        if half:
+            _halve(temporary)
+
+
+def _halve(path: Path) -> None:
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if len(tensor.dims) > 1:
+            name, values = tensor.name, onnx.numpy_helper.to_array(tensor).astype("float16")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, name + _HALF))
+            widen = onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, widen)
+    onnx.save(model, path)
 
 
 def stored_weights(model: Model, name: str) -> dict[str, Tensor]:
@@ -43,7 +63,9 @@ def stored_weights(model: Model, name: str) -> dict[str, Tensor]:
         tensors = onnx.load(path).graph.initializer
     except (OSError, DecodeError) as error:
         raise ModelError(f"{path} is missing or damaged: {error}") from error
-    return {x.name: torch.tensor(onnx.numpy_helper.to_array(x)) for x in tensors}
+    return {
+        x.name.removesuffix(_HALF): torch.tensor(onnx.numpy_helper.to_array(x)) for x in tensors
+    }
 
 
 def starting_from(

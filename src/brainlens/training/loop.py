@@ -1,5 +1,6 @@
 """The one training loop: it keeps to a budget and goes on from its checkpoint."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from brainlens.errors import BrainlensError
 from brainlens.io.atomic import replacing
-from brainlens.models.settings import Budget
+from brainlens.models.settings import CURVE_SUFFIX, Budget
 
 _CHECKPOINT_EVERY_S = 30
 _WARM_UP_SHARE = 0.02
@@ -29,6 +30,11 @@ class Lesson:
     loss: Callable[..., Tensor]
     batch_size: int
     learning_rate: float = 8e-3
+    momentum: float = 0.9
+    weight_decay: float = 0.02
+    sgd: bool = False
+    accuracy: Callable[..., Tensor] | None = None  # It takes what `loss` takes.
+    shown: bool = True  # Whether it gets a progress bar and curves.
 
 
 def best_device() -> torch.device:
@@ -38,33 +44,35 @@ def best_device() -> torch.device:
 def fit_network(
     build: Callable[[], nn.Module], lesson: Lesson, budget: Budget, checkpoints: Path, seed: int
 ) -> tuple[nn.Module, int]:
-    """Train with AdamW, its rate falling linearly to zero. Returns the network and its steps."""
+    """Train with a rate that falls linearly to zero. Returns the network and its steps."""
     torch.manual_seed(seed)
     device = best_device()
     network = build().to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.02, betas=(0.9, 0.99))
+    optimizer = _optimizer(network, lesson)
     checkpoint = checkpoints / f"{lesson.name}.pt"
     step, spent_s = 0, 0.0
+    history: list[tuple[float, float]] = []  # Each step's loss and accuracy.
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device, weights_only=True)
         network.load_state_dict(state["network"])
         optimizer.load_state_dict(state["optimizer"])
-        step, spent_s = state["step"], state["spent_s"]
+        step, spent_s, history = state["step"], state["spent_s"], state["history"]
 
     def save() -> None:
         state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
         with replacing(checkpoint) as temporary:
-            torch.save({**state, "step": step, "spent_s": spent_s}, temporary)
+            torch.save({**state, "step": step, "spent_s": spent_s, "history": history}, temporary)
 
     columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    with Progress(*columns, console=Console(stderr=True, quiet=not lesson.shown)) as progress:
         bar = progress.add_task(lesson.name, total=1, note="")
         progress.update(bar, completed=budget.share_used(step, spent_s))
         started, saved_s, losses = time.monotonic() - spent_s, spent_s, []
         while (done := budget.share_used(step, spent_s)) < 1:
             _set_phase(network, optimizer, lesson.learning_rate, done)
             # A generator for each step makes a resumed run draw what an unbroken one would.
-            losses.append(_step(network, optimizer, lesson, np.random.default_rng([seed, step])))
+            history.append(_step(network, optimizer, lesson, np.random.default_rng([seed, step])))
+            losses.append(history[-1][0])
             step, spent_s = step + 1, time.monotonic() - started
             note = f"step {step}, loss {np.mean(losses):.4f}"
             progress.update(bar, completed=budget.share_used(step, spent_s), note=note)
@@ -74,7 +82,16 @@ def fit_network(
                 if not progress.console.is_terminal:
                     progress.console.print(f"{lesson.name}: {done:.0%}, {note}")
     save()
+    if lesson.shown:
+        np.save(checkpoints / f"{lesson.name}{CURVE_SUFFIX}", np.array(history))
     return network.cpu().eval(), step
+
+
+def _optimizer(network: nn.Module, lesson: Lesson) -> torch.optim.Optimizer:
+    weights, decay = network.parameters(), lesson.weight_decay
+    if lesson.sgd:
+        return torch.optim.SGD(weights, momentum=lesson.momentum, weight_decay=decay)
+    return torch.optim.AdamW(weights, weight_decay=decay, betas=(lesson.momentum, 0.99))
 
 
 def _set_phase(
@@ -90,15 +107,17 @@ def _set_phase(
 
 def _step(
     network: nn.Module, optimizer: torch.optim.Optimizer, lesson: Lesson, rng: np.random.Generator
-) -> float:
+) -> tuple[float, float]:
     device = next(network.parameters()).device
     examples = [lesson.draw(rng) for _ in range(lesson.batch_size)]
     inputs, *targets = (torch.stack(parts).to(device) for parts in zip(*examples, strict=True))
-    loss = lesson.loss(network(inputs).contiguous(), *targets)
+    outputs = network(inputs).contiguous()
+    loss = lesson.loss(outputs, *targets)
     if not loss.isfinite():
         raise BrainlensError(f"Training of {lesson.name} diverged. Try another --seed.")
     optimizer.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(network.parameters(), 2)
     optimizer.step()
-    return loss.item()
+    accuracy = lesson.accuracy(outputs.detach(), *targets).item() if lesson.accuracy else math.nan
+    return loss.item(), accuracy

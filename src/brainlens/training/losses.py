@@ -18,6 +18,10 @@ def dice_loss(probabilities: Tensor, target: Tensor) -> Tensor:
     return 1 - ((2 * overlap + 1) / (sizes + 1)).mean()
 
 
+def hit_rate(logits: Tensor, classes: Tensor) -> Tensor:
+    return (logits.argmax(1) == classes).float().mean()
+
+
 def resolve_labels(logits: Tensor, shares: Tensor, allowed: Tensor) -> Tensor:
     """A target from labels that may each stand for several classes.
 

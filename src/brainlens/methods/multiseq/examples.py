@@ -19,6 +19,7 @@ _WARP = Warp(degrees=30, scale=0.2, stretch=0.12, elastic_mm=2.5)
 _DONOR_WARP = Warp(degrees=120, stretch=0.25, elastic_mm=3)
 _HEAD_WARP = Warp(degrees=35, scale=0.17, stretch=0.1, elastic_mm=2)
 _FULLY_LABELLED_SHARE = 0.62
+_HEALTHY_SHARE = 0.12
 # The brightness of a cavity's fluid in each sequence, against the brain's.
 _FLUID = np.array([(0.15, 0.65), (0.15, 0.65), (1.6, 3.2), (0.05, 0.7)])
 
@@ -36,11 +37,13 @@ class Examples:
     def __init__(self, patients: list[Patient], stages: Collection[str]) -> None:
         self._stages = stages
         self._donors = [p for p in patients if p.labelled.all() and len(p.tumor_voxels)]
-        self._partial = [p for p in patients if p not in self._donors]
+        self._partial = [p for p in patients if p not in self._donors and not p.healthy]
+        self._healthy = [p for p in patients if p.healthy]
 
     def tumor(self, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """The network's input, the three regions, and the weight of each of their voxels."""
-        patient = self._patient(rng)
+        healthy = bool(self._healthy) and rng.random() < _HEALTHY_SHARE
+        patient = self._healthy[rng.integers(len(self._healthy))] if healthy else self._patient(rng)
         paste = "pasting" in self._stages and bool(self._donors) and rng.random() < 0.3
         on_tumor = len(patient.tumor_voxels) and rng.random() < (0.15 if paste else 0.72)
         center = rng.choice(patient.tumor_voxels if on_tumor else patient.brain_voxels)
@@ -49,6 +52,8 @@ class Examples:
             _paste(patch, self._donors[rng.integers(len(self._donors))], rng)
         if "sequence-dropout" in self._stages:
             _drop_sequences(patch, rng)
+            if healthy and rng.random() < 0.4:
+                patch.present = np.array([rng.random() < 0.3, True, False, False])
         if "surgery" in self._stages and rng.random() < 0.13:
             _operate(patch, rng)
         if patient.stripped and rng.random() < 0.4:

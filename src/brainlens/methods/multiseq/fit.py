@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from brainlens.errors import InputError
 from brainlens.io.datasets import Dataset
-from brainlens.io.roles import TUMOR_REGIONS
+from brainlens.io.roles import TUMOR_REGIONS, WHOLE_TUMOR
 from brainlens.methods.merging import Merged
 from brainlens.methods.multiseq import prepare
 from brainlens.methods.multiseq.examples import Examples
@@ -29,7 +29,7 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "screen": partial(Classifier, 3, 2, 6, (16, 32, 48, 64)),
     "tumor": partial(UNet, 3, 5, 3, (32, 48, 64), halved=True, guides=4, bottom_layers=2),
 }
-_BUDGET_SHARES = {"screen": 8 / 33, "tumor": 25 / 33}
+_BUDGET_SHARES = {"screen": 2 / 9, "tumor": 7 / 9}
 
 
 def lessons(examples: Examples) -> list[Lesson]:
@@ -44,8 +44,8 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     started = time.monotonic()
     locator = run.start or shipped_model("anatomy")
     patients = [patient for dataset in datasets for patient in load_patients(locator, dataset)]
-    if not patients:
-        raise InputError("No brain was found in any training case.")
+    if all(patient.healthy for patient in patients):
+        raise InputError("The multiseq method needs training cases with a brain and tumor labels.")
     stages = [stage for stage in STAGES if stage not in run.without]
     budget, steps = run.budget.less(time.monotonic() - started), {}
     for name in ("locator.onnx", "template.npz"):
@@ -60,7 +60,8 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
 
     present = np.any([patient.present for patient in patients], axis=0) | bool(run.start)
     channels = [name for name, has in zip(prepare.SEQUENCES, present, strict=True) if has]
-    merged = Merged.like(run.start.card, datasets) if run.start else Merged.of(datasets)
+    sick = [data for data in datasets if WHOLE_TUMOR in data.roles]
+    merged = Merged.like(run.start.card, sick) if run.start else Merged.of(sick)
     simulated = "Cavities and blood were only simulated: the model saw no real post-operative scan."
     return Recipe(
         stages=["locator", *NETWORKS, *stages],
@@ -70,7 +71,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
         labels=_one_for_each_region(merged.labels),
         steps=steps,
         training_cases=len(patients),
-        notes=[simulated] if "surgery" in stages and not run.start else [],
+        notes=run.start.card.notes if run.start else [simulated] * ("surgery" in stages),
     )
 
 

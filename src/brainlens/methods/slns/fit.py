@@ -47,8 +47,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     same_labels = run.start and run.start.card.labels == plan.merged.labels
     memory = Memory.load(run.start.folder) if run.start and same_labels else Memory()
     new = plan.examples(datasets, "train")
-    memory.labelled += new
-    memory.validation += plan.examples(datasets, "val")
+    memory.add(new, plan.examples(datasets, "val"))
     if not memory.labelled:
         raise InputError(
             "Self-learning needs labelled cases to replay and to validate on. The model has no "

@@ -1,7 +1,9 @@
 """The replay memory: the scans that a model has learnt from, kept in its `private` folder."""
 
+import hashlib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -37,13 +39,28 @@ class Memory:
             raise ModelError(f"{folder / _FILE} is damaged: {error}") from error
         return memory
 
+    def add(self, labelled: list[Example], validation: list[Example]) -> None:
+        """A scan is kept once, with its newest labels. One that was learnt from cannot validate."""
+        taught = {_key(example): example for example in self.labelled + labelled}
+        seen = taught.keys() | map(_key, self.self_labelled)
+        held_out = {_key(example): example for example in self.validation + validation}
+        self.labelled = list(taught.values())
+        self.validation = [example for key, example in held_out.items() if key not in seen]
+
     def save(self, folder: Path) -> None:
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for kind in fields(self):
             for number, example in enumerate(getattr(self, kind.name)):
-                scaled = example.images.astype(np.float32) * _STEPS_PER_UNIT
-                arrays[f"{kind.name}-{number}-images"] = scaled.round().astype(np.uint8)
+                arrays[f"{kind.name}-{number}-images"] = _as_bytes(example)
                 arrays[f"{kind.name}-{number}-classes"] = example.classes
                 arrays[f"{kind.name}-{number}-allowed"] = example.allowed
         with replacing(folder / _FILE) as temporary:
             np.savez(temporary, **arrays)
+
+
+def _as_bytes(example: Example) -> np.ndarray:
+    return (example.images.astype(np.float32) * _STEPS_PER_UNIT).round().astype(np.uint8)
+
+
+def _key(example: Example) -> bytes:
+    return hashlib.sha256(_as_bytes(example).tobytes()).digest()

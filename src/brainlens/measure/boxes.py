@@ -1,0 +1,54 @@
+"""Boxes, as rows of x0, y0, x1, y1 along pixel edges: overlap, suppression and precision."""
+
+import numpy as np
+from scipy import ndimage
+
+_LEAST_SHARE = 0.1
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of each of the first with each of the second."""
+    a, b = np.reshape(first, (-1, 1, 4)), np.reshape(second, (1, -1, 4))
+    shared = (
+        (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    )
+    areas = [(x[..., 2:] - x[..., :2]).prod(-1) for x in (a, b)]
+    return shared / np.maximum(areas[0] + areas[1] - shared, 1e-9)
+
+
+def suppress(boxes: np.ndarray, scores: np.ndarray, iou: float, most: int) -> list[int]:
+    """The best boxes that no better one overlaps by more than `iou`."""
+    order, kept = np.argsort(-scores, kind="stable"), list[int]()
+    while len(order) and len(kept) < most:
+        kept.append(int(order[0]))
+        order = order[1:][box_iou(boxes[order[0]], boxes[order[1:]])[0] <= iou]
+    return kept
+
+
+def boxes_of(mask: np.ndarray) -> np.ndarray:
+    """One box a lesion. Crumbs under a tenth of the largest get none."""
+    parts, _ = ndimage.label(mask, np.ones((3, 3)))
+    sizes = np.bincount(parts[parts > 0])[1:]
+    found = zip(ndimage.find_objects(parts), sizes, strict=True)
+    kept = [
+        (x.start, y.start, x.stop, y.stop) for (x, y), n in found if n >= _LEAST_SHARE * sizes.max()
+    ]
+    return np.array(kept, float).reshape(-1, 4)
+
+
+def match_boxes(found: np.ndarray, true: np.ndarray, iou: float) -> list[bool]:
+    """Whether each found box, taken in the order given, claims a true one that is still free."""
+    overlaps, hits = box_iou(found, true), []
+    for row in overlaps:
+        hits.append(bool(row.size and row.max() >= iou))
+        if hits[-1]:
+            overlaps[:, row.argmax()] = 0
+    return hits
+
+
+def average_precision(scores: np.ndarray, hits: np.ndarray, true_count: int) -> float:
+    """As COCO has it: the best precision at or past each of 101 recalls."""
+    found = np.cumsum(hits[np.argsort(-scores, kind="stable")])
+    precision = np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
+    reached = np.searchsorted(found / true_count, np.linspace(0, 1, 101))
+    return float(np.append(precision, 0)[reached].mean())

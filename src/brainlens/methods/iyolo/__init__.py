@@ -1,0 +1,1 @@
+"""Tumor boxes from a one-stage detector, outlined by Kapur thresholds."""

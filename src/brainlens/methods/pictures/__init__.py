@@ -1,0 +1,1 @@
+"""What the methods for single slices share. It is no method itself."""
