@@ -16,6 +16,7 @@ from brainlens.evaluation.scoring import record_scores, score
 from brainlens.io.atomic import write_files
 from brainlens.io.datasets import Dataset
 from brainlens.io.layouts import open_dataset, open_for_model
+from brainlens.methods.merging import counterparts, labels_of
 from brainlens.methods.registry import trainer
 from brainlens.models.card import Card, DataCredit
 from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model, shipped_model
@@ -89,9 +90,10 @@ def train(
         origin.card.grouping if origin and not datasets[0].cases else None
     )
     model.card.label_column = label
-    # The cascade's and the spotter's further data sets only lend their images.
-    for data in datasets[:1] if method in ("cascade", "spotter") else datasets:
-        if data.split("val"):
+    for data in datasets:
+        # Some data sets only lend their images.
+        taught = any(counterparts(x, data, model.card.labels) for x in labels_of(data))
+        if data.split("val") and (taught or (method == "cascade" and data is datasets[0])):
             record_scores(model, score(model, data, "val"))
     write_curves(run)
     model.save_card()

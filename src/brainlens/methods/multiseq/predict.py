@@ -15,9 +15,9 @@ from brainlens.models.model import Model
 _CONTEXT_VOXELS = 10
 # Shifts in voxels. With the first look they cover the ways that the network's lattice can fall.
 _VIEWS = (((0, 1, 1), True), ((1, 0, 1), False), ((1, 1, 0), True))
-# A region is kept if this much of it is this sure.
+# A lesion is kept if this much of it is this sure.
 _SURE = 0.9
-_LEAST_SURE_ML = 0.25
+_LEAST_SURE_ML, _LEAST_SURE_ENHANCING_ML = 1.0, 0.1
 
 
 def predict(model: Model, channels: Sequence[Image | None]) -> Prediction:
@@ -37,7 +37,7 @@ def segment(model: Model, study: Study) -> Prediction:
         regions[1:] = 0
     # Each region holds the next.
     regions = np.maximum.accumulate(regions[::-1])[::-1]
-    regions *= _near_sure_tumor(study.brain.with_data(regions[0]))
+    regions *= _near_sure_tumor(regions, study.brain.grid.voxel_ml)
 
     depths = {x.value: max(map(TUMOR_REGIONS.index, x.roles)) for x in model.card.labels}
     maps = {}
@@ -72,8 +72,11 @@ def _look(model: Model, inputs: np.ndarray, *, mirror: bool) -> np.ndarray:
     return special.expit(model.run("tumor", inputs[None, :, order])[0][:, order].clip(-20, 20))
 
 
-def _near_sure_tumor(whole: Image) -> np.ndarray:
-    """Faint specks are far more often vessels, age spots or artifacts than tumor."""
-    parts, count = ndimage.label(whole.data > 0.5)
-    sure_ml = np.bincount(parts[whole.data > _SURE], minlength=count + 1) * whole.grid.voxel_ml
-    return ndimage.maximum_filter((sure_ml >= _LEAST_SURE_ML)[parts], 3)
+def _near_sure_tumor(regions: np.ndarray, voxel_ml: float) -> np.ndarray:
+    """Faint patches are far more often vessels, age spots or artifacts than tumor."""
+    parts, count = ndimage.label(regions[0] > 0.5)
+    whole_ml, enhancing_ml = (
+        np.bincount(parts[region > _SURE], minlength=count + 1) * voxel_ml for region in regions[::2]
+    )
+    kept = (whole_ml >= _LEAST_SURE_ML) | (enhancing_ml >= _LEAST_SURE_ENHANCING_ML)
+    return ndimage.maximum_filter(kept[parts], 3)
