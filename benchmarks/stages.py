@@ -61,7 +61,8 @@ SETUPS = {
         )
         | {"without focal and diou": {"without": ["focal", "diou", "classifier"]}}
         | each_off("detector")
-        | {"without detector and hgsoa": {"without": ["detector", "hgsoa"]}},
+        | {"without detector and hgsoa": {"without": ["detector", "hgsoa"]}}
+        | {"all slices, 2000 steps": {"labelled": None, "steps": 2000}},
         "scores": PICTURE_SCORES,
     },
 }

@@ -197,5 +197,5 @@ def _notes(study: Study, scans: dict[str, Scan], *, named: bool) -> Iterator[str
             )
         elif not series.scan.grid.matches(study.series[reference].scan.grid):
             yield f"The {name} lies on another grid, and was aligned to the {reference}."
-    if "T1c" in scans and "T1" not in scans:
+    if "T1c" in scans and "T1" not in study.series:
         yield "Without a T1 from before the contrast agent, blood can pass for enhancing tumor."

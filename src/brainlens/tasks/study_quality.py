@@ -8,6 +8,7 @@ from brainlens.results.quality import Concern
 from brainlens.tasks.quality import field_of_view_concerns, signal_concerns
 
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
+_NEEDED = ("T1c", "FLAIR")
 _LEAST_INFORMATION = 0.2
 
 
@@ -26,14 +27,19 @@ def study_concerns(
 ) -> Iterator[Concern]:
     for name, scan in scans.items():
         if study is None or name not in findings:
-            yield "fail", f"{name}: No brain was found in the scan."
+            if study is None or name in _NEEDED:
+                yield "fail", f"{name}: No brain was found in the scan."
+            else:
+                yield "check", f"{name}: No brain was found in the scan, so it is left out."
             continue
         # One fault trips several checks, so only the first refusal is given.
-        refusals = _refusals(name, scan, findings[name], alone=name in ("T1c", "FLAIR"))
+        refusals = _refusals(name, scan, findings[name], alone=name in _NEEDED)
         if refusal := next((reason for applies, reason in refusals if applies), None):
             yield "fail", f"{name}: {refusal}"
         doubts = _doubts(name, scan, findings, study)
         yield from (("check", f"{name}: {reason}") for applies, reason in doubts if applies)
+    if findings and not findings.keys() & {"FLAIR", "T2"}:
+        yield "check", "Without a FLAIR or a T2, tumor is often missed or outlined poorly."
     if findings.keys() >= {"T1", "T1c"}:
         plain, enhanced = contrast_odds(findings["T1"]), contrast_odds(findings["T1c"])
         if plain > 3 and enhanced < min(plain / 30, 1):

@@ -15,6 +15,7 @@ from brainlens.models.model import Model
 _CONTEXT_VOXELS = 10
 # Shifts in voxels. With the first look they cover the ways that the network's lattice can fall.
 _VIEWS = (((0, 1, 1), True), ((1, 0, 1), False), ((1, 1, 0), True))
+_BLOOD_LEVEL, _LEAST_GAIN = 1.25, 1.15
 # A lesion is kept if this much of it is this sure.
 _SURE = 0.9
 _LEAST_SURE_ML, _LEAST_SURE_ENHANCING_ML = 1.0, 0.1
@@ -37,6 +38,10 @@ def segment(model: Model, study: Study) -> Prediction:
         regions[1:] = 0
     # Each region holds the next.
     regions = np.maximum.accumulate(regions[::-1])[::-1]
+    if "T1" in study.series:
+        # What was already this bright before the contrast agent is blood.
+        plain, enhanced = images[prepare.T1], images[prepare.T1C]
+        regions[2] *= (plain < _BLOOD_LEVEL) | (enhanced > _LEAST_GAIN * plain)
     regions *= _near_sure_tumor(regions, study.brain.grid.voxel_ml)
 
     depths = {x.value: max(map(TUMOR_REGIONS.index, x.roles)) for x in model.card.labels}
@@ -76,7 +81,8 @@ def _near_sure_tumor(regions: np.ndarray, voxel_ml: float) -> np.ndarray:
     """Faint patches are far more often vessels, age spots or artifacts than tumor."""
     parts, count = ndimage.label(regions[0] > 0.5)
     whole_ml, enhancing_ml = (
-        np.bincount(parts[region > _SURE], minlength=count + 1) * voxel_ml for region in regions[::2]
+        np.bincount(parts[region > _SURE], minlength=count + 1) * voxel_ml
+        for region in regions[::2]
     )
     kept = (whole_ml >= _LEAST_SURE_ML) | (enhancing_ml >= _LEAST_SURE_ENHANCING_ML)
     return ndimage.maximum_filter(kept[parts], 3)
