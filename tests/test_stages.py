@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.spatial import distance
 
 from brainlens.image.image import Image
-from brainlens.measure.pictures import describe_picture
 from brainlens.measure.scores import dice
+from brainlens.methods.pictures.reading import read_off
+from brainlens.methods.prediction import Prediction
+from brainlens.models.card import Label
 from brainlens.stages.intensity import zero_background
 from brainlens.stages.shading import fit_shading
 
@@ -37,8 +41,9 @@ def test_dice_agrees_with_scipy():
 def test_a_picture_gets_the_type_and_box_of_its_mask():
     spot = np.zeros((40, 30, 1), np.float32)
     spot[5:15, 20:24] = 1
-    maps = {"a": Image(0.1 * spot, np.eye(4)), "b": Image(0.8 * spot, np.eye(4))}
-    found = describe_picture(maps, maps["a"].grid)
+    maps = {1: Image(0.1 * spot, np.eye(4)), 2: Image(0.8 * spot, np.eye(4))}
+    card = SimpleNamespace(labels=[Label(name="a", value=1), Label(name="b", value=2)])
+    found, _ = read_off(Prediction(maps), card, maps[1].grid)
     assert found["type"] == "b"
     assert found["probabilities"] == pytest.approx(
         {"none": 1 / 9, "a": 8 / 81, "b": 64 / 81}, abs=1e-4

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from brainlens.tasks.glioma import glioma
     from brainlens.tasks.info import info
     from brainlens.tasks.predict import predict
+    from brainlens.tasks.stroke import stroke
     from brainlens.tasks.train import train
     from brainlens.tasks.tumor import tumor
 
@@ -34,6 +35,7 @@ __all__ = [
     "glioma",
     "info",
     "predict",
+    "stroke",
     "train",
     "tumor",
 ]

@@ -18,7 +18,7 @@ from brainlens.models.model import Model
 if TYPE_CHECKING:
     from brainlens.methods.multiseq.survey import Study
 
-METHODS = ("unet", "cascade", "multiseq", "slns", "spotter", "xaiss", "iyolo")
+METHODS = ("unet", "cascade", "multiseq", "slns", "ss-dnfil", "spotter", "xaiss", "iyolo")
 
 
 def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:
@@ -77,4 +77,4 @@ def _module(method: str, part: str) -> ModuleType:
     method = base_of(method)
     if method not in METHODS:
         raise ModelError(f"There is no method named {method!r}. Known: {', '.join(METHODS)}.")
-    return import_module(f"brainlens.methods.{method}.{part}")
+    return import_module(f"brainlens.methods.{method.replace('-', '_')}.{part}")

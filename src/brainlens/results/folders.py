@@ -9,7 +9,7 @@ from typing import Any
 from brainlens.errors import InputError
 from brainlens.results.masks import is_edited
 
-TASKS = ("anatomy", "predict", "glioma", "compare", "tumor")
+TASKS = ("anatomy", "predict", "glioma", "compare", "tumor", "stroke")
 Inputs = Mapping[str, Mapping[str, str | None]]
 Records = dict[str, dict[str, Any]]
 _RECORD_KEYS = {"format", "inputs", "quality", "masks", "measurements"}

@@ -1,0 +1,5 @@
+"""The stroke command."""
+
+
+def stroke() -> None:
+    """Outline and measure stroke lesions."""
