@@ -11,14 +11,18 @@ import torch
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 from torch import Tensor, nn
+from torch.optim import SGD, AdamW, Optimizer
 
 from brainlens.errors import BrainlensError
 from brainlens.io.atomic import replacing
 from brainlens.models.settings import CURVE_SUFFIX, Budget
+from brainlens.training.muon import Muon
 
 _CHECKPOINT_EVERY_S = 30
 _WARM_UP_SHARE = 0.02
 _FROZEN_NORM_SHARE = 0.2
+_REVIEW_SHARE = 0.35
+_LEAST_MUON_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,11 @@ class Lesson:
     momentum: float = 0.9
     weight_decay: float = 0.02
     sgd: bool = False
+    muon: bool = False  # For the inner kernels. The rest stays with AdamW.
     accuracy: Callable[..., Tensor] | None = None  # It takes what `loss` takes.
     shown: bool = True  # Whether it gets a progress bar and curves.
+    # Called once part-way, and again by a run that resumes after that. It may change `draw`.
+    review: Callable[[nn.Module], None] | None = None
 
 
 def best_device() -> torch.device:
@@ -48,18 +55,22 @@ def fit_network(
     torch.manual_seed(seed)
     device = best_device()
     network = build().to(device)
-    optimizer = _optimizer(network, lesson)
+    optimizers, review = _optimizers(network, lesson), lesson.review
     checkpoint = checkpoints / f"{lesson.name}.pt"
     step, spent_s = 0, 0.0
     history: list[tuple[float, float]] = []  # Each step's loss and accuracy.
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device, weights_only=True)
         network.load_state_dict(state["network"])
-        optimizer.load_state_dict(state["optimizer"])
+        for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
         step, spent_s, history = state["step"], state["spent_s"], state["history"]
 
     def save() -> None:
-        state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
+        state = {
+            "network": network.state_dict(),
+            "optimizers": [x.state_dict() for x in optimizers],
+        }
         with replacing(checkpoint) as temporary:
             torch.save({**state, "step": step, "spent_s": spent_s, "history": history}, temporary)
 
@@ -69,9 +80,13 @@ def fit_network(
         progress.update(bar, completed=budget.share_used(step, spent_s))
         started, saved_s, losses = time.monotonic() - spent_s, spent_s, []
         while (done := budget.share_used(step, spent_s)) < 1:
-            _set_phase(network, optimizer, lesson.learning_rate, done)
+            if review and done >= _REVIEW_SHARE:
+                review(network.eval())
+                network.train()
+                review = None
+            _set_phase(network, optimizers, lesson.learning_rate, done)
             # A generator for each step makes a resumed run draw what an unbroken one would.
-            history.append(_step(network, optimizer, lesson, np.random.default_rng([seed, step])))
+            history.append(_step(network, optimizers, lesson, np.random.default_rng([seed, step])))
             losses.append(history[-1][0])
             step, spent_s = step + 1, time.monotonic() - started
             note = f"step {step}, loss {np.mean(losses):.4f}"
@@ -87,17 +102,23 @@ def fit_network(
     return network.cpu().eval(), step
 
 
-def _optimizer(network: nn.Module, lesson: Lesson) -> torch.optim.Optimizer:
-    weights, decay = network.parameters(), lesson.weight_decay
+def _optimizers(network: nn.Module, lesson: Lesson) -> list[Optimizer]:
+    weights, decay = list(network.parameters()), lesson.weight_decay
     if lesson.sgd:
-        return torch.optim.SGD(weights, momentum=lesson.momentum, weight_decay=decay)
-    return torch.optim.AdamW(weights, weight_decay=decay, betas=(lesson.momentum, 0.99))
+        return [SGD(weights, momentum=lesson.momentum, weight_decay=decay)]
+
+    def is_inner(x: Tensor) -> bool:
+        return lesson.muon and x.ndim > 2 and min(x.shape[:2]) >= _LEAST_MUON_CHANNELS
+
+    kernels, rest = list(filter(is_inner, weights)), [x for x in weights if not is_inner(x)]
+    adam = AdamW(rest, weight_decay=decay, betas=(lesson.momentum, 0.99))
+    return [adam, Muon(kernels, lesson.momentum, decay)] if kernels else [adam]
 
 
 def _set_phase(
-    network: nn.Module, optimizer: torch.optim.Optimizer, peak_rate: float, done: float
+    network: nn.Module, optimizers: list[Optimizer], peak_rate: float, done: float
 ) -> None:
-    for group in optimizer.param_groups:
+    for group in (group for x in optimizers for group in x.param_groups):
         group["lr"] = peak_rate * min(0.05 + done / _WARM_UP_SHARE, 1 - done)
     # Small batches give noisy statistics, so the last steps use the ones that prediction will.
     for module in network.modules():
@@ -106,7 +127,7 @@ def _set_phase(
 
 
 def _step(
-    network: nn.Module, optimizer: torch.optim.Optimizer, lesson: Lesson, rng: np.random.Generator
+    network: nn.Module, optimizers: list[Optimizer], lesson: Lesson, rng: np.random.Generator
 ) -> tuple[float, float]:
     device = next(network.parameters()).device
     examples = [lesson.draw(rng) for _ in range(lesson.batch_size)]
@@ -115,9 +136,10 @@ def _step(
     loss = lesson.loss(outputs, *targets)
     if not loss.isfinite():
         raise BrainlensError(f"Training of {lesson.name} diverged. Try another --seed.")
-    optimizer.zero_grad()
+    network.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(network.parameters(), 2)
-    optimizer.step()
+    for optimizer in optimizers:
+        optimizer.step()
     accuracy = lesson.accuracy(outputs.detach(), *targets).item() if lesson.accuracy else math.nan
     return loss.item(), accuracy
