@@ -41,6 +41,7 @@ def write_dicom(folder, data, affine, description="t1_mprage", number=1, **tags)
                 "SOPInstanceUID": f"{series[:50]}.{index + 1}",
                 "StudyInstanceUID": "1.2.3.4",
                 "SeriesInstanceUID": series,
+                "FrameOfReferenceUID": "1.2.3.5",
                 "Modality": "MR",
                 "ImageType": ["ORIGINAL", "PRIMARY"],
                 "SeriesDescription": description,

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import brainlens
 from brainlens.cli import models, printing, startup, stroke
-from brainlens.cli.options import Force, Json, OtherModel, Out, Series
+from brainlens.cli.options import DicomSeg, Force, Json, OtherModel, Out, Series
 from brainlens.cli.outcomes import finish, run_cases
 
 app = typer.Typer(
@@ -54,13 +54,14 @@ def anatomy(
     model: OtherModel = None,
     series: Series = None,
     force: Force = False,
+    dicom_seg: DicomSeg = False,
 ) -> None:
     """Measure tissues, hippocampi and intracranial volume."""
     from brainlens.tasks.anatomy import anatomy_model
     from brainlens.tasks.batch import expand
 
     task = partial(brainlens.anatomy, model=anatomy_model(model), series=series, force=force)
-    run_cases(task, expand(scans), out)
+    run_cases(task, expand(scans), out, dicom_seg=dicom_seg)
 
 
 @app.command()
@@ -74,6 +75,7 @@ def glioma(
     model: OtherModel = None,
     series: Series = None,
     force: Force = False,
+    dicom_seg: DicomSeg = False,
 ) -> None:
     """Outline and measure gliomas. It needs a FLAIR or a contrast T1."""
     from brainlens.tasks.batch import expand, one_file_a_case, save_case
@@ -85,8 +87,8 @@ def glioma(
         raise brainlens.InputError("Named files belong to one study, and several were given.")
     task = partial(brainlens.glioma, model=glioma_model(model), series=series, force=force, **files)
     if paths:
-        run_cases(task, paths, out)
-    finish([save_case(task(), out)], 1, out)
+        run_cases(task, paths, out, dicom_seg=dicom_seg)
+    finish([save_case(task(), out, dicom_seg=dicom_seg)], 1, out)
 
 
 app.command()(stroke.stroke)
@@ -119,6 +121,7 @@ def compare(
     model: OtherModel = None,
     series: Series = None,
     force: Force = False,
+    dicom_seg: DicomSeg = False,
 ) -> None:
     """Show the change between a patient's visits."""
     from brainlens.tasks.batch import expand, save_case
@@ -133,8 +136,9 @@ def compare(
         series=series,
         force=force,
         keep=out,
+        dicom_seg=dicom_seg,
     )
-    finish([save_case(result, out)], 1, out)
+    finish([save_case(result, out, dicom_seg=dicom_seg)], 1, out)
 
 
 @app.command()

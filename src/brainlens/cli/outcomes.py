@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from brainlens.tasks.batch import Saved
 
 
-def run_cases(task: Callable[[Path], "Result"], paths: list[Path], out: Path) -> None:
+def run_cases(task: Callable[[Path], "Result"], paths: list[Path], out: Path, *, dicom_seg: bool = False) -> None:
     from brainlens.tasks.batch import run_each
 
-    finish(run_each(task, paths, out), len(paths), out)
+    finish(run_each(task, paths, out, dicom_seg=dicom_seg), len(paths), out)
 
 
 def finish(outcomes: Iterable["Saved | brainlens.BrainlensError"], count: int, out: Path) -> None:

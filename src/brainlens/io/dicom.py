@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,15 @@ from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.io.volumes import check_size, read_volumes
 
-# No tag that tells who the patient is gets read.
+# These only tell patients apart. They are never printed or saved with results.
+_PATIENT_TAGS = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "IssuerOfPatientID")
 _TAGS = [
+    *_PATIENT_TAGS,
+    "StudyInstanceUID",
+    "StudyTime",
+    "Manufacturer",
+    "ManufacturerModelName",
+    "MagneticFieldStrength",
     "SeriesInstanceUID",
     "SOPInstanceUID",
     "StudyDate",
@@ -54,11 +61,21 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class DicomSeries:
     key: str  # Names the series wherever its files lie, without giving away its UID.
-    files: dict[Path, Tags]
+    files: dict[Path, Tags] = field(repr=False)
 
     @property
     def tags(self) -> Tags:
         return next(iter(self.files.values()))
+
+    @property
+    def patient(self) -> tuple[str, ...]:
+        return _patient(self.tags)
+
+    def headers(self) -> list[Any]:
+        """Each file as pydicom reads it, without its pixels."""
+        import pydicom
+
+        return [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in self.files]
 
     def read(self, name: str) -> list[Image]:
         frames = sum(tags.get("NumberOfFrames", 1) for tags in self.files.values())
@@ -108,16 +125,22 @@ class DicomSeries:
 
 def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
     """The image series among these files. Echoes and phase images count as series of their own."""
-    groups: dict[str, dict[str, tuple[Path, Tags]]] = defaultdict(dict)
+    groups: dict[tuple[str, object], dict[str, tuple[Path, Tags]]] = defaultdict(dict)
+    damaged = 0
     for path in filter(is_dicom, sorted(paths)):
         tags = _read_tags(path)
+        damaged += tags is None
+        tags = tags or {}
         if tags.keys() >= {"SeriesInstanceUID", "Rows", "Columns"}:
             series = (tags["SeriesInstanceUID"], tags.get("EchoNumbers"), is_phase(tags))
             # A second copy of a file has the same tags, and counts once.
-            groups[repr(series)].setdefault(repr(tags), (path, tags))
+            groups[repr(series), _patient(tags)].setdefault(repr(tags), (path, tags))
+    if damaged:
+        # Their series is unknown; if it is in use, the gap will show. Their names can be patients'.
+        log.warning("Damaged DICOM files are left out: %d.", damaged)
     found = [
         DicomSeries("dicom-" + hashlib.sha256(key.encode()).hexdigest()[:12], dict(files.values()))
-        for key, files in groups.items()
+        for (key, _), files in groups.items()
     ]
     return sorted(
         found, key=lambda series: (f"{series.tags.get('SeriesNumber')!s:>12}", series.key)
@@ -129,7 +152,7 @@ def read_dicom_slice(path: Path) -> tuple[Image, Tags]:
     import pydicom
     from pydicom.pixels import apply_modality_lut, get_decoder
 
-    tags = _read_tags(path)
+    tags = _read_tags(path) or {}
     if not tags.keys() >= {"Rows", "Columns"}:
         raise InputError(f"{path} is a DICOM file without a picture, or a damaged one.")
     if tags.get("NumberOfFrames", 1) > 1 or "MOSAIC" in tags.get("ImageType", []):
@@ -167,7 +190,12 @@ def is_dicom(path: Path) -> bool:
     return start[128:] == b"DICM" or start[:2] == b"\x08\x00"
 
 
-def _read_tags(path: Path) -> Tags:
+def _patient(tags: Tags) -> tuple[str, ...]:
+    """The ID, name, birth date, sex and the ID's issuer."""
+    return tuple(str(tags.get(name, "")).strip("^ ").casefold() for name in _PATIENT_TAGS)
+
+
+def _read_tags(path: Path) -> Tags | None:
     import pydicom
 
     try:
@@ -176,9 +204,7 @@ def _read_tags(path: Path) -> Tags:
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
             return {element.keyword: element.value for element in header if not element.is_empty}
     except Exception:  # A damaged header can fail in any of pydicom's parsers.
-        # Its series is unknown. If that is the one in use, the gap will show.
-        log.warning("%s is a damaged DICOM file, and is left out.", path)
-        return {}
+        return None
 
 
 def _convert(files: Iterable[Path]) -> list[Image]:

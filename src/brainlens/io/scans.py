@@ -2,21 +2,26 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.spatialimages import SpatialImage
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
+from brainlens.io.dicom import DicomSeries
 from brainlens.io.pictures import read_slice
 from brainlens.io.sequences import sequence_from_name
-from brainlens.io.series import Series, open_series, plain_name
+from brainlens.io.series import Selection, Series, as_study, open_series, plain_name
 from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, from_nibabel, only_volume
 
 ScanSource = str | os.PathLike[str] | SpatialImage | Image
+# Reads the headers of a DICOM series again, for a segmentation that refers to it.
+DicomHeaders = Callable[[], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Scan:
     # What a DICOM slice says of itself: its pixels' width and height, and its kind of scanner.
     pixel_mm: tuple[float, float] | None = None
     modality: str | None = None
+    dicom: DicomHeaders | None = None
+    note: str = ""  # How it was chosen, where the report should say so.
 
     @cached_property
     def sha256(self) -> str:
@@ -40,19 +47,52 @@ class Scan:
         return digest.hexdigest()
 
 
-def load_scans(source: ScanSource, wanted: list[str], series: Path | None = None) -> list[Scan]:
+# Given the series named T1 where none is named T1c, it says which is which, if it can tell.
+ContrastJudge = Callable[[list[Scan]], dict[str, Scan] | None]
+
+
+def load_scans(
+    source: ScanSource | Selection,
+    wanted: list[str],
+    series: Path | None = None,
+    judge: ContrastJudge | None = None,
+) -> list[Scan]:
     """One scan for each wanted sequence. A lone series is taken whatever it is called."""
     if isinstance(source, Image | SpatialImage):
         if len(wanted) > 1:
             raise InputError(f"One image was given, and the model needs {', '.join(wanted)}.")
         return [_from_memory(source)]
-    path = Path(source)
+    path = as_study(source)
     with open_series(path, series) as found:
         usable = [s for s in found if s.sequence != "localizer" and not s.is_picture]
         unnamed = len(usable) == 1 and usable[0].sequence is None
         if len(wanted) == 1 and (len(found) == 1 or unnamed):
             return [load_series((usable or found)[0], path)]
-        return [load_series(choose_series(found, name, path), path) for name in wanted]
+        plain = candidates(found, "T1")
+        unsure = wanted == ["T1"] and len(plain) == 2 and not candidates(found, "T1c")
+        if judge and unsure and not is_corrected(path, series):
+            check_one_patient(plain, path)
+            if judged := judge([load_series(one, path) for one in plain]):
+                note = f"{judged['T1c'].name} was judged from the image to have contrast agent."
+                return [replace(judged["T1"], note=f"{note} The other T1 was measured.")]
+        chosen = [choose_series(found, name, path) for name in wanted]
+        check_one_patient(chosen, path)
+        return [load_series(one, path) for one in chosen]
+
+
+def is_corrected(path: Path | Selection, corrections: Path | None) -> bool:
+    return corrections is not None or (isinstance(path, Selection) and path.corrected)
+
+
+def check_one_patient(chosen: Iterable[Series], path: Path | Selection) -> None:
+    """Refuse series that would be measured together, and are known to be of two patients."""
+    patients = {series.patient for series in chosen}
+    # A name from DICOM cannot be compared with one from BIDS.
+    kinds = [len(patient) for patient in patients if patient]
+    if len(kinds) > len({*kinds}) and not is_corrected(path, None):
+        raise InputError(
+            f"{path} holds scans of several patients. Use `brainlens run` for a cohort."
+        )
 
 
 def load_picture(source: str | os.PathLike[str] | np.ndarray | Image) -> Scan:
@@ -86,17 +126,33 @@ def load_picture(source: str | os.PathLike[str] | np.ndarray | Image) -> Scan:
     )
 
 
-def load_series(series: Series, path: Path) -> Scan:
+def load_series(series: Series, path: Path | Selection) -> Scan:
+    return scan_of(series, path, only_volume(series.read(), series.name))
+
+
+def scan_of(series: Series, path: Path | Selection, image: Image) -> Scan:
+    """An image that was read or derived from a series at `path`."""
     case = plain_name(path)
+    place = path.resolve() if isinstance(path, Path) else path
+    is_dicom = isinstance(series.source, DicomSeries)
     return Scan(
         case=case,
-        image=only_volume(series.read(), series.name),
+        image=image,
         name=case + series.name.removeprefix(str(path)),
-        place_sha256=hashlib.sha256(os.fsencode(f"{path.resolve()} {series.id}")).hexdigest(),
+        place_sha256=hashlib.sha256(os.fsencode(f"{place} {series.id}")).hexdigest(),
         sequence=series.sequence,
         is_picture=series.is_picture,
         study_date=series.study_date,
+        dicom=partial(dicom_headers, place, series.id) if is_dicom else None,
     )
+
+
+def dicom_headers(path: Path | Selection, series_id: str) -> list[Any]:
+    with open_series(path) as found:
+        for series in found:
+            if series.id == series_id and isinstance(series.source, DicomSeries):
+                return series.source.headers()
+    raise InputError("its DICOM series is gone")
 
 
 def _from_memory(source: Image | SpatialImage) -> Scan:
@@ -113,7 +169,7 @@ def candidates(found: list[Series], sequence: str) -> list[Series]:
     return [series for series in matching if not series.derived] or matching
 
 
-def choose_series(found: list[Series], channel: str, path: Path) -> Series:
+def choose_series(found: list[Series], channel: str, path: Path | Selection) -> Series:
     sequence = sequence_from_name(channel) or channel
     matching = candidates(found, sequence)
     if len(matching) == 1:
@@ -122,8 +178,13 @@ def choose_series(found: list[Series], channel: str, path: Path) -> Series:
         f"\n  {series.name}: {series.sequence or 'not recognized'}"
         for series in (matching or found)[:20]
     )
-    raise InputError(
-        f"{path} holds {len(matching) or 'no'} {sequence} series, and one is needed:{listed}\n"
+    remedy = (
         "Name the one to use, or mark it in the file that `brainlens info PATH --write series.csv` "
         "makes and pass --series series.csv."
+        if isinstance(path, Path)
+        else "Correct the list of series: see --write and --series."
+    )
+    raise InputError(
+        f"{path} holds {len(matching) or 'no'} {sequence} series, and one is needed:{listed}\n"
+        + remedy
     )

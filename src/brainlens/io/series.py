@@ -2,11 +2,12 @@
 
 import json
 import logging
+import os
 import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
@@ -26,6 +27,7 @@ MAX_UNZIPPED_BYTES = 4 * 10**9
 MAX_ZIPPED_FILES = 100_000
 FILE_SUFFIXES = (*NIBABEL_SUFFIXES, *ITK_SUFFIXES, *PICTURE_SUFFIXES)
 CHANNEL_FILE = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")  # nnU-Net's names
+_BIDS_NAME = re.compile(r"(?P<subject>sub-[^_]+)(_[a-z]+-[^_]+)*_(?P<suffix>[^_-]+)", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +48,24 @@ class Series:
         return isinstance(self.source, Path) and self.source.name.lower().endswith(PICTURE_SUFFIXES)
 
     @property
-    def study_date(self) -> str | None:
-        """In ISO 8601, from the DICOM tags or the JSON sidecar beside a converted file."""
+    def facts(self) -> dict[str, Any]:
+        """The DICOM tags, or the JSON sidecar beside a converted file."""
         if isinstance(self.source, DicomSeries):
-            facts = self.source.tags
-        else:
-            facts = _read_sidecar(self.source.with_name(f"{plain_name(self.source)}.json"))
+            return self.source.tags
+        return read_sidecar(self.source.with_name(f"{plain_name(self.source)}.json"))
+
+    @property
+    def patient(self) -> tuple[str, ...] | None:
+        """Who it is of, where its tags or its BIDS name tell. Only for comparing."""
+        if isinstance(self.source, DicomSeries):
+            return self.source.patient
+        match = _BIDS_NAME.fullmatch(plain_name(self.source))
+        return (match["subject"],) if match else None
+
+    @property
+    def study_date(self) -> str | None:
+        """In ISO 8601."""
+        facts = self.facts
         day = str(facts.get("StudyDate") or facts.get("AcquisitionDateTime", ""))[:10]
         try:
             return date.fromisoformat(day).isoformat()
@@ -68,8 +82,29 @@ class Series:
             raise InputError(str(error).replace(str(self.source), self.name)) from error
 
 
-def plain_name(path: Path) -> str:
+@dataclass(frozen=True)
+class Selection:
+    """One study's series, picked out of a cohort. A task takes it in place of a folder."""
+
+    name: str
+    series: list[Series]
+    corrected: bool = False  # Whether the user has said which series is which.
+
+    def __str__(self) -> str:
+        return self.name
+
+
+StudySource = str | os.PathLike[str] | Selection
+
+
+def as_study(source: StudySource) -> Path | Selection:
+    return source if isinstance(source, Selection) else Path(source)
+
+
+def plain_name(path: Path | Selection) -> str:
     """The name less its extension."""
+    if isinstance(path, Selection):
+        return path.name
     if path.is_dir():
         return path.resolve().name
     if path.suffix.lower() == ".ima":
@@ -81,8 +116,11 @@ def plain_name(path: Path) -> str:
 
 
 @contextmanager
-def open_series(path: Path, corrections: Path | None = None) -> Iterator[list[Series]]:
+def open_series(path: Path | Selection, corrections: Path | None = None) -> Iterator[list[Series]]:
     """The series at `path`, readable until the block ends. `corrections` is a `series.csv`."""
+    if isinstance(path, Selection):
+        yield path.series
+        return
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     with tempfile.TemporaryDirectory(prefix="brainlens-") as scratch:
@@ -105,10 +143,10 @@ def image_files(folder: Path) -> list[Path]:
     )
 
 
-def channel_files(path: Path) -> list[Path]:
+def channel_files(path: Path | Selection) -> list[Path]:
     """All of a case's files, if this is one of them in nnU-Net's naming."""
     match = CHANNEL_FILE.fullmatch(plain_name(path))
-    if not match or not path.is_file():
+    if not match or isinstance(path, Selection) or not path.is_file():
         return []
     ending = path.name[match.end() :]
     files = (path.with_name(f"{match['case']}_{number:04}{ending}") for number in count())
@@ -116,18 +154,20 @@ def channel_files(path: Path) -> list[Path]:
 
 
 def _find(path: Path, scratch: Path) -> list[Series]:
-    root = _unzip(path, scratch) if path.is_file() and path.suffix.lower() == ".zip" else path
+    root = scratch if is_zip(path) else path
+    if root is scratch:
+        unzip(path, scratch)
     if root.is_dir():
-        files = [_file_series(file, path / file.relative_to(root)) for file in image_files(root)]
-        return files + [_dicom_series(found, path) for found in find_dicom(root.rglob("*"))]
+        files = [file_series(file, path / file.relative_to(root)) for file in image_files(root)]
+        return files + [dicom_series(found, path) for found in find_dicom(root.rglob("*"))]
     if alone := find_dicom([path]):
         # One DICOM file stands for the whole series that lies beside it.
         beside = find_dicom(path.parent.iterdir())
-        return [_dicom_series(found, path) for found in beside if found.key == alone[0].key]
-    return [_file_series(path, path)] if path.name.lower().endswith(FILE_SUFFIXES) else []
+        return [dicom_series(found, path) for found in beside if found.key == alone[0].key]
+    return [file_series(path, path)] if path.name.lower().endswith(FILE_SUFFIXES) else []
 
 
-def _dicom_series(found: DicomSeries, shown: Path) -> Series:
+def dicom_series(found: DicomSeries, shown: Path | str) -> Series:
     return Series(
         id=found.key,
         name=f"{shown} series {found.tags.get('SeriesNumber', '?')}",
@@ -147,21 +187,32 @@ def sequence_of_file(file: Path) -> str | None:
         except ValueError as error:
             raise InputError(f"{described} is not valid JSON: {error}") from error
         name = channels.get(str(int(match["channel"])), name)
-    return sequence_from_name(name)
+    sequence = sequence_from_name(name)
+    if (bids := _BIDS_NAME.fullmatch(name)) and sequence in ("T1", "T1c", "T2", "FLAIR"):
+        # The suffix outranks a label that only names a protocol, as in acq-mprage_T2w.
+        stated = sequence_from_name(bids["suffix"])
+        return sequence if (stated, sequence) in (("T1", "T1c"), ("T2", "FLAIR")) else stated
+    return sequence
 
 
-def _read_sidecar(path: Path) -> dict[str, Any]:
+def read_sidecar(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _file_series(file: Path, shown: Path) -> Series:
+def file_series(file: Path, shown: Path) -> Series:
     return Series(str(shown.resolve()), str(shown), file, sequence_of_file(file))
 
 
-def _unzip(path: Path, folder: Path) -> Path:
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and path.is_file()
+
+
+@contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Refuses one past the limits, and names the zip if it proves damaged within the block."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
@@ -171,23 +222,37 @@ def _unzip(path: Path, folder: Path) -> Path:
                     f"{path} unpacks to {size:,} bytes in {len(members):,} files. The limit is "
                     f"{MAX_UNZIPPED_BYTES:,} bytes and {MAX_ZIPPED_FILES:,} files."
                 )
-            archive.extractall(folder)
+            yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be unzipped: {error}") from error
-    return folder
+        # zipfile's messages quote the members, which can be named after the patient.
+        raise InputError(
+            f"{path} cannot be unzipped: it is cut short, damaged, locked by a password "
+            "or packed in an unknown way."
+        ) from error
+
+
+def unzip(path: Path, folder: Path, names: Collection[str] | None = None) -> dict[str, Path]:
+    """Unpack all members, or those named, and return where each lies."""
+    with open_zip(path) as archive:
+        wanted = archive.namelist() if names is None else names
+        return {name: Path(archive.extract(name, folder)) for name in wanted}
+
+
+def corrected_sequence(row: Mapping[str, str], table: object) -> str | None:
+    """The sequence in a row of a `series.csv`."""
+    spellings = {sequence.lower(): sequence for sequence in SEQUENCES}
+    typed = row.get("sequence", "")
+    if typed and typed.lower() not in spellings:
+        raise InputError(
+            f"{table}: {typed!r} is not a sequence. "
+            f"Use one of {', '.join(SEQUENCES)}, or leave the cell empty."
+        )
+    return spellings.get(typed.lower())
 
 
 def _corrected(found: list[Series], corrections: Path) -> list[Series]:
-    spellings = {sequence.lower(): sequence for sequence in SEQUENCES}
-    chosen = {}
-    for key, row in read_table(corrections).items():
-        typed = row.get("sequence", "")
-        if typed and typed.lower() not in spellings:
-            raise InputError(
-                f"{corrections}: {typed!r} is not a sequence. "
-                f"Use one of {', '.join(SEQUENCES)}, or leave the cell empty."
-            )
-        chosen[key] = spellings.get(typed.lower())
+    rows = read_table(corrections)
+    chosen = {key: corrected_sequence(row, corrections) for key, row in rows.items()}
     if not any(series.id in chosen for series in found):
         log.warning("%s does not list %s, so it changes nothing there.", corrections, found[0].name)
     return [replace(s, sequence=chosen[s.id]) if s.id in chosen else s for s in found]

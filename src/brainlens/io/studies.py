@@ -2,23 +2,40 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
 from brainlens.errors import InputError
-from brainlens.io.scans import Scan, ScanSource, candidates, choose_series, load_scans, load_series
+from brainlens.io.scans import (
+    ContrastJudge,
+    Scan,
+    ScanSource,
+    candidates,
+    check_one_patient,
+    choose_series,
+    is_corrected,
+    load_scans,
+    load_series,
+)
 from brainlens.io.sequences import sequence_from_name
-from brainlens.io.series import Series, channel_files, open_series, plain_name, sequence_of_file
-
-# Given the series named T1 where none is named T1c, it says which is which, if it can tell.
-ContrastJudge = Callable[[list[Scan]], dict[str, Scan] | None]
+from brainlens.io.series import (
+    Selection,
+    Series,
+    StudySource,
+    as_study,
+    channel_files,
+    open_series,
+    plain_name,
+    sequence_of_file,
+)
+from brainlens.threads import thread_pool
 
 
 def load_study(
-    folder: str | os.PathLike[str] | None,
+    folder: StudySource | None,
     named: Mapping[str, ScanSource | None],
     corrections: Path | None,
     judge: ContrastJudge,
@@ -26,20 +43,20 @@ def load_study(
     """The scans by sequence. `named` has every wanted one, and its files override the folder."""
     given = {sequence: source for sequence, source in named.items() if source is not None}
     wanted = [sequence for sequence in named if sequence not in given]
-    path = None if folder is None else Path(folder)
+    path = None if folder is None else as_study(folder)
     if path and len(files := channel_files(path)) > 1:
         given = {str(x): file for file in files if (x := sequence_of_file(file)) in wanted} | given
         if not given:
             raise InputError(f"{path} has no dataset.json above it to say which channel is which.")
         path = None
-    with ThreadPoolExecutor(2) as pool:
+    with thread_pool(2) as pool:
         loading = pool.map(lambda name: load_scans(given[name], [name], corrections)[0], given)
         scans = dict(zip(given, loading, strict=True))
         if path:
             with open_series(path, corrections) as found:
                 ids = {str(Path(x).resolve()) for x in given.values() if isinstance(x, str | Path)}
                 rest = [series for series in found if series.id not in ids]
-                unsure = judge if corrections is None and "T1c" not in given else None
+                unsure = None if is_corrected(path, corrections) or "T1c" in given else judge
                 scans |= _from_series(rest, wanted, path, pool, unsure)
     for sequence, scan in scans.items():
         if scan.is_picture:
@@ -51,10 +68,11 @@ def load_study(
 def _from_series(
     found: list[Series],
     wanted: list[str],
-    path: Path,
-    pool: ThreadPoolExecutor,
+    path: Path | Selection,
+    pool: Executor,
     judge: ContrastJudge | None,
 ) -> dict[str, Scan]:
+    check_one_patient((x for name in wanted for x in candidates(found, name)), path)
     judged: dict[str, Scan] = {}
     plain = candidates(found, "T1")
     if judge and "T1" in wanted and 1 <= len(plain) <= 2 and not candidates(found, "T1c"):

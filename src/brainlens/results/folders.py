@@ -45,12 +45,18 @@ def accepts(folder: Path, task: str, inputs: Inputs) -> bool:
         if _digests(record["inputs"], "sha256") & _digests(inputs, "sha256"):
             continue
         same_file = _digests(record["inputs"], "place_sha256") & _digests(inputs, "place_sha256")
-        # The file has changed. Its old result may go, but not the user's work or another task's.
+        # The file has changed. Its old result may go, but not another task's.
         if not same_file or saved_task != task:
             return False
-        if any(is_edited(folder / name) for name in record["masks"]):
-            return False
-    return True
+    return not foreign_edit(folder, task, inputs)
+
+
+def foreign_edit(folder: Path, task: str, inputs: Inputs) -> Path | None:
+    """A corrected mask here, if the scan that it was drawn on is not among the inputs."""
+    record = read_records(folder).get(task)
+    if not record or next(iter(record["inputs"].values()))["sha256"] in _digests(inputs, "sha256"):
+        return None
+    return next(filter(is_edited, (folder / name for name in record["masks"])), None)
 
 
 def _digests(inputs: Inputs, key: str) -> set[str]:

@@ -4,7 +4,6 @@ import html
 import json
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,14 @@ from brainlens import __version__
 from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.io.atomic import write_files
-from brainlens.io.scans import Scan
+from brainlens.io.scans import DicomHeaders, Scan
 from brainlens.io.volumes import nifti_gz_bytes, to_nibabel
 from brainlens.results import folders
 from brainlens.results.masks import Mask, is_edited, label_table_path
 from brainlens.results.quality import Quality
 from brainlens.results.report import Layout, render_report
+from brainlens.results.segmentations import is_replaceable, seg_files, seg_path
+from brainlens.threads import thread_pool
 
 FORMAT = 1
 Measurements = dict[str, Any]
@@ -41,6 +42,7 @@ class Result:
     remeasure: Callable[[dict[str, Mask]], Measurements] | None = None
     images: dict[str, Image] = field(default_factory=dict)  # Further files, which are no masks.
     rests_on_edits: bool = False  # Whether a result that it was made from was corrected.
+    drawn_on: DicomHeaders | None = None  # The masks' series, where that is not the first scan.
 
     @property
     def case(self) -> str:
@@ -81,14 +83,24 @@ class Result:
             "measurements": self.measurements,
         }
 
-    def save(self, folder: str | os.PathLike[str]) -> "Result":
+    def save(self, folder: str | os.PathLike[str], *, dicom_seg: bool = False) -> "Result":
         """Write the JSON, masks and report into `folder`, and return the result as saved.
 
         A mask that the user has corrected there is kept, and measured in place of the model's.
+        With `dicom_seg`, each mask of a DICOM scan is also written as a DICOM Segmentation.
         """
         folder = Path(folder)
         if not folders.accepts(folder, self.task, self.inputs):
             raise InputError(f"{folder} holds the results of another scan. Choose another folder.")
+        return self.write(folder, dicom_seg=dicom_seg)
+
+    def write(self, folder: Path, *, dicom_seg: bool = False) -> "Result":
+        """As `save`, for a caller that knows the folder to be this study's."""
+        if pinned := folders.foreign_edit(folder, self.task, self.inputs):
+            raise InputError(
+                f"{pinned} was corrected for a scan that has changed since. "
+                "Move it away to measure the new one."
+            )
         result = self._with_corrections(folder)
         earlier = folders.read_records(folder).get(self.task, {}).get("masks", {})
         stale = [folder / Path(name).name for name in earlier.keys() - result.masks.keys()]
@@ -100,17 +112,20 @@ class Result:
         report = folder / "report.html"
         existing = report.read_text("utf-8", errors="replace") if report.exists() else ""
         files: dict[Path, bytes | str] = {}
-        with ThreadPoolExecutor(1) as pool:
+        with thread_pool(1) as pool:
             page = pool.submit(render_report, result, folder.resolve().name, existing)
             for name, mask in result.masks.items():
                 files |= mask.files(folder / name)
             files |= {folder / name: nifti_gz_bytes(image) for name, image in self.images.items()}
+            files |= seg_files(result, folder, asked=dicom_seg)
         record = json.dumps(result.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
         # The JSON comes last, so that it stands only beside whole files.
         write_files({**files, report: page.result(), folder / f"{self.task}.json": record + "\n"})
         for path in stale:
             path.unlink(missing_ok=True)
             label_table_path(path).unlink(missing_ok=True)
+            if is_replaceable(seg_path(path)):
+                seg_path(path).unlink(missing_ok=True)
         return result
 
     def _with_corrections(self, folder: Path) -> "Result":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from brainlens.io.scans import Scan
 from brainlens.results.figures import COLORS, data_url, to_gray
 from brainlens.results.masks import Mask
 from brainlens.stages.intensity import zero_background
+from brainlens.threads import thread_pool
 
 if TYPE_CHECKING:
     from brainlens.results.report import Layout
@@ -51,7 +51,7 @@ def build_viewer(scan: Scan, masks: Collection[Mask], layout: "Layout") -> dict[
         gray = to_gray(resample(cleaned, grid.part(box)).data, shown)
         return _tiles(gray, "L", "JPEG", quality=85)
 
-    with ThreadPoolExecutor(2) as pool:
+    with thread_pool(2) as pool:
         grays = pool.map(gray_tiles, list(backdrops.values()) or [None])
         colors = cycle(COLORS)
         overlays = [

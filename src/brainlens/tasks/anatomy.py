@@ -9,6 +9,7 @@ from brainlens.errors import InputError, ModelError
 from brainlens.image.image import Grid, Image
 from brainlens.image.resample import most_likely_labels
 from brainlens.io.scans import Scan, ScanSource, load_scans
+from brainlens.io.series import Selection
 from brainlens.measure.volumes import asymmetry_pct, volume_ml
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.registry import run_model
@@ -40,7 +41,7 @@ TITLES = {
 
 
 def anatomy(
-    scan: ScanSource,
+    scan: ScanSource | Selection,
     *,
     model: ModelSource | None = None,
     series: str | os.PathLike[str] | None = None,
@@ -52,7 +53,7 @@ def anatomy(
     `series` is a file from `brainlens info --write`. Nothing is written until `Result.save`.
     """
     chosen = anatomy_model(model)
-    (t1,) = load_scans(scan, ["T1"], Path(series) if series else None)
+    (t1,) = load_scans(scan, ["T1"], Path(series) if series else None, _judge_contrast)
     if t1.is_picture:
         raise InputError(f"{scan} is a single picture, and anatomy needs a 3-D scan.")
     concerns = [*quality.field_of_view_concerns(t1)] or [*quality.signal_concerns(t1)]
@@ -79,7 +80,7 @@ def anatomy(
         card=chosen.described(),
         quality=verdict,
         measurements=measure({}),
-        layout=_layout(has_skull),
+        layout=_layout(has_skull, t1.note),
         masks=_masks(maps, t1.image.grid),
         remeasure=measure,
     )
@@ -95,6 +96,13 @@ def anatomy_model(source: ModelSource | None) -> Model:
             "CSF, Left-Hippocampus or Right-Hippocampus. Use `brainlens predict` for other models."
         )
     return model
+
+
+def _judge_contrast(scans: list[Scan]) -> dict[str, Scan] | None:
+    # Few studies need it, and it would slow the start of all.
+    from brainlens.tasks.glioma import judge_contrast
+
+    return judge_contrast(scans)
 
 
 def _role_maps(prediction: Prediction, model: Model, t1: Scan) -> dict[str, Image]:
@@ -175,7 +183,7 @@ def _volume_concerns(volumes: dict[str, float]) -> Iterator[Concern]:
             yield "check", "The hippocampi differ by over 25%, from disease or a wrong outline."
 
 
-def _layout(has_skull: bool) -> Layout:
+def _layout(has_skull: bool, note: str) -> Layout:
     fluid = (
         "Ventricles and around the brain"
         if has_skull
@@ -193,4 +201,4 @@ def _layout(has_skull: bool) -> Layout:
         "Hippocampal asymmetry",
         "Positive when the left is larger",
     )
-    return Layout("Tissues and hippocampi", rows, context_mm=12)
+    return Layout("Tissues and hippocampi", rows, [note] if note else [], context_mm=12)

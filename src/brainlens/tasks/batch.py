@@ -4,7 +4,6 @@ import glob
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
@@ -24,6 +23,7 @@ from brainlens.io.series import (
 from brainlens.models.card import Card
 from brainlens.results.folders import CaseFolders
 from brainlens.results.result import Result
+from brainlens.threads import thread_pool
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ def _name_prefixes(paths: list[Path]) -> dict[Path, str]:
     return prefixes
 
 
-def save_case(result: Result, out: Path) -> Saved:
+def save_case(result: Result, out: Path, *, dicom_seg: bool = False) -> Saved:
     folder = CaseFolders(out).claim(result.case, result.task, result.inputs)
-    return Saved(result.save(folder), folder)
+    return Saved(result.save(folder, dicom_seg=dicom_seg), folder)
 
 
 def _started(
@@ -117,7 +117,7 @@ def _started(
     if not ahead:
         yield from (partial(task, path) for path in paths)
         return
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         waiting = deque(pool.submit(task, path) for path in paths[:ahead])
         for path in paths[ahead:]:
             waiting.append(pool.submit(task, path))
@@ -126,7 +126,7 @@ def _started(
 
 
 def run_each(
-    task: Callable[[Path], Result], paths: list[Path], out: Path, ahead: int = 0
+    task: Callable[[Path], Result], paths: list[Path], out: Path, ahead: int = 0, *, dicom_seg: bool = False
 ) -> Iterator[Saved | BrainlensError]:
     """Save each input's result in a folder of its own. A bad input does not stop the rest.
 
@@ -138,7 +138,7 @@ def run_each(
         try:
             result = measured()
             folder = folders.claim(prefixes[path] + result.case, result.task, result.inputs)
-            yield Saved(result.save(folder), folder)
+            yield Saved(result.save(folder, dicom_seg=dicom_seg), folder)
         except BrainlensError as error:
             yield error
         except OSError as error:

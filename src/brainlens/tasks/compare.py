@@ -64,12 +64,13 @@ def compare(
     series: str | os.PathLike[str] | None = None,
     force: bool = False,
     keep: str | os.PathLike[str] | None = None,
+    dicom_seg: bool = False,
 ) -> Result:
     """Compare visits of one patient. Each is a scan, a study, a `Result` or its saved folder.
 
     They are ordered by study date if all have one, else as given. `baseline` is a visit as
     given, its name, or its place in that order from 1. `region` is enhancing, core or whole.
-    With `keep`, the visits that have to be measured are saved in that folder.
+    With `keep`, the visits that have to be measured are saved in that folder, as `dicom_seg` says.
     """
     sources: list[Any] = [
         x for visit in visits for x in (visit if isinstance(visit, list | tuple) else [visit])
@@ -84,7 +85,7 @@ def compare(
     task = task or common_task(sources, Path(series) if series else None)
     verb, open_for_task = (glioma, glioma_model) if task == "glioma" else (anatomy, anatomy_model)
     measure = partial(verb, model=open_for_task(model), series=series, force=force)
-    given = load_visits(sources, task, measure, Path(keep) if keep else None)
+    given = load_visits(sources, task, measure, Path(keep) if keep else None, dicom_seg=dicom_seg)
     dated = all(visit.date for visit in given)
     ordered = sorted(given, key=lambda visit: visit.date or "") if dated else given
     start = _baseline_index(baseline, ordered, dict(zip(map(id, given), sources, strict=True)))
@@ -132,6 +133,7 @@ def compare(
         measurements=measurements,
         layout=comparison_layout(task, asked, reason, pictured, dated=dated),
         masks=masks,
+        drawn_on=ordered[start].dicom,
         rests_on_edits=any(mask.edited for visit in ordered for mask in visit.masks.values()),
     )
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from brainlens.image.image import Image
 from brainlens.io.roles import ENHANCING, TUMOR_CORE, TUMOR_REGIONS, WHOLE_TUMOR, shown_regions
 from brainlens.io.scans import Scan, ScanSource
 from brainlens.io.sequences import sequence_from_name
+from brainlens.io.series import StudySource
 from brainlens.io.studies import load_study
 from brainlens.methods.multiseq.survey import Study, examine, survey
 from brainlens.methods.registry import run_on_study
@@ -25,6 +25,7 @@ from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import impact, quality, study_quality
 from brainlens.tasks.impact import MASK_FILE, across
+from brainlens.threads import thread_pool
 
 BRAIN_FILE = "glioma_brain.nii.gz"
 # How much likelier contrast agent must look: in a lone T1, and in one of two than in the other.
@@ -33,7 +34,7 @@ _MEASUREMENTS = (*(f"{region}_ml" for region in TUMOR_REGIONS), "lesions")
 
 
 def glioma(
-    folder: str | os.PathLike[str] | None = None,
+    folder: StudySource | None = None,
     *,
     t1: ScanSource | None = None,
     t1c: ScanSource | None = None,
@@ -62,7 +63,7 @@ def glioma(
         shipped = shipped_model("glioma")
         study = survey(shipped, {name: scan.image for name, scan in scans.items()})
         found = study.series if study else {}
-        with ThreadPoolExecutor(2) as pool:
+        with thread_pool(2) as pool:
             findings = dict(
                 zip(found, pool.map(partial(examine, shipped), found.values()), strict=True)
             )

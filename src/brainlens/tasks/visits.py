@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 from brainlens.errors import BrainlensError, InputError
 from brainlens.image.image import Image
 from brainlens.io.roles import TUMOR_REGIONS
-from brainlens.io.scans import ScanSource
+from brainlens.io.scans import DicomHeaders, ScanSource
 from brainlens.io.series import channel_files, open_series, sequence_of_file
 from brainlens.io.volumes import only_volume, read_volumes
 from brainlens.results.folders import read_cases, read_records
@@ -39,6 +39,7 @@ class Visit:
     record: dict[str, Any]  # Its `<task>.json`.
     masks: dict[str, Mask]
     brain: Image | None  # What it is aligned by. None if it was not measured.
+    dicom: DicomHeaders | None = None
 
     @property
     def date(self) -> str | None:
@@ -64,14 +65,15 @@ def common_task(sources: Sequence[VisitSource], series: Path | None) -> str:
 
 
 def load_visits(
-    sources: Sequence[VisitSource], task: str, measure: Callable[[Any], Result], keep: Path | None
+    sources: Sequence[VisitSource], task: str, measure: Callable[[Any], Result], keep: Path | None, *, dicom_seg: bool = False
 ) -> list[Visit]:
     """Scans are measured. With `keep` they are saved there, and corrected masks there count."""
     paths = [
         Path(x) for x in sources if isinstance(x, str | os.PathLike) and not _saved_at(Path(x))
     ]
     measured: dict[Path, Visit] = {}
-    for path, outcome in zip(paths, run_each(measure, paths, keep) if keep else (), strict=False):
+    outcomes = run_each(measure, paths, keep, dicom_seg=dicom_seg) if keep else ()
+    for path, outcome in zip(paths, outcomes, strict=False):
         if not isinstance(outcome, Saved):
             raise outcome
         measured[path] = _from_result(outcome.result, outcome.folder.name)
@@ -127,7 +129,8 @@ def _tasks_of(source: VisitSource, series: Path | None) -> set[str]:
 
 
 def _from_result(result: Result, name: str) -> Visit:
-    return _visit(name, result.to_dict(), result.masks, result.images.get(BRAIN_FILE))
+    visit = _visit(name, result.to_dict(), result.masks, result.images.get(BRAIN_FILE))
+    return replace(visit, dicom=next(iter(result.scans.values())).dicom)
 
 
 def _from_folder(folder: Path, task: str) -> Visit:
