@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from brainlens.tasks.batch import Saved
 
 
-def run_cases(task: Callable[[Path], "Result"], paths: list[Path], out: Path, *, dicom_seg: bool = False) -> None:
+def run_cases(
+    task: Callable[[Path], "Result"], paths: list[Path], out: Path, *, dicom_seg: bool = False
+) -> None:
     from brainlens.tasks.batch import run_each
 
     finish(run_each(task, paths, out, dicom_seg=dicom_seg), len(paths), out)

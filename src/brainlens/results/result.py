@@ -124,8 +124,9 @@ class Result:
         for path in stale:
             path.unlink(missing_ok=True)
             label_table_path(path).unlink(missing_ok=True)
-            if is_replaceable(seg_path(path)):
-                seg_path(path).unlink(missing_ok=True)
+        for path in {seg_path(folder / Path(name).name) for name in earlier} - files.keys():
+            if is_replaceable(path):
+                path.unlink(missing_ok=True)
         return result
 
     def _with_corrections(self, folder: Path) -> "Result":

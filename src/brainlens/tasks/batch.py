@@ -126,7 +126,12 @@ def _started(
 
 
 def run_each(
-    task: Callable[[Path], Result], paths: list[Path], out: Path, ahead: int = 0, *, dicom_seg: bool = False
+    task: Callable[[Path], Result],
+    paths: list[Path],
+    out: Path,
+    ahead: int = 0,
+    *,
+    dicom_seg: bool = False,
 ) -> Iterator[Saved | BrainlensError]:
     """Save each input's result in a folder of its own. A bad input does not stop the rest.
 

@@ -65,7 +65,12 @@ def common_task(sources: Sequence[VisitSource], series: Path | None) -> str:
 
 
 def load_visits(
-    sources: Sequence[VisitSource], task: str, measure: Callable[[Any], Result], keep: Path | None, *, dicom_seg: bool = False
+    sources: Sequence[VisitSource],
+    task: str,
+    measure: Callable[[Any], Result],
+    keep: Path | None,
+    *,
+    dicom_seg: bool = False,
 ) -> list[Visit]:
     """Scans are measured. With `keep` they are saved there, and corrected masks there count."""
     paths = [
