@@ -54,7 +54,7 @@ def show(name, found, cases):
 
 
 def main() -> None:
-    data = open_dataset(Path(sys.argv[1], "glioma")).with_labelled(7, 0)
+    data = open_dataset(Path(sys.argv[1], "glioma")).with_labelled(7, 0).with_held_out()
     train = [load(data, case) for case in data.split("train") + data.split("val")]
     test = [load(data, case) for case in data.split("test")]
     started = time.process_time()

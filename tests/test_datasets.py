@@ -39,7 +39,6 @@ def test_a_table_from_excel_reads_as_the_clean_one(root):
     [
         ("p2", "p0", "two splits.*p0"),
         ("c3", "c2", "c2 twice"),
-        ("c3", "c9", "c9_0000"),
         ("val", "dev", "'dev'"),
     ],
 )
@@ -49,11 +48,13 @@ def test_a_wrong_table_is_refused(root, old, new, message):
         open_dataset(root)
 
 
-def test_without_splits_patients_stay_together(root):
-    (root / "cases.csv").write_text("id,patient\n" + "".join(f"c{n},p{n // 2}\n" for n in range(6)))
+def test_without_splits_patients_stay_together(tmp_path):
+    root = volume_dataset(tmp_path, 30, (12, 12, 12))
+    table = "".join(f"c{n},p{n // 2}\n" for n in range(30))
+    (root / "cases.csv").write_text("id,patient\n" + table)
     splits = [split for _, _, split in listing(root)]
     assert splits[::2] == splits[1::2]
-    assert sorted(splits[::2]) == ["train", "train", "val"]
+    assert splits.count("val") == 6
 
 
 def test_rounding_in_labels_and_headers_is_accepted(root):

@@ -27,7 +27,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(data, tmp_path_factory):
-    return brainlens.train(data, tmp_path_factory.mktemp("models") / "balls", steps=300)
+    return brainlens.train(data, tmp_path_factory.mktemp("models") / "balls", steps=100)
 
 
 @pytest.mark.parametrize("shape", [(12, 14), (12, 14, 10)])
@@ -56,7 +56,13 @@ def test_onnx_agrees_with_torch_at_another_size(model, tmp_path, ndim, halved):
 
 
 def test_train_predict_and_evaluate_agree(cli, model, data, tmp_path):
-    assert {path.name for path in model.folder.iterdir()} == {"model.json", "unet.onnx"}
+    assert {path.name for path in model.folder.iterdir()} == {
+        "model.json",
+        "unet.onnx",
+        "report.html",
+        "curves.csv",
+        "private",
+    }
     assert (
         cli("predict", model.folder, data / "imagesTr" / "c0_0000.nii.gz", "-o", tmp_path).status
         == 0
@@ -125,7 +131,7 @@ def test_the_clock_ends_training(tmp_path, monkeypatch):
 
 def test_thick_slices_and_two_channels(cli, tmp_path):
     data = volume_dataset(tmp_path / "data", 5, (32, 32, 20), (1, 1, 5), ("T1", "FLAIR"))
-    finished = cli("train", data, "-o", tmp_path / "model", "--steps", 150, "--labels", "balls")
+    finished = cli("train", data, "-o", tmp_path / "model", "--steps", 80, "--labels", "balls")
     assert finished.status == 0
     assert open_model(tmp_path / "model").card.settings["slice_axis"] == 2
     assert brainlens.evaluate(tmp_path / "model", data)["scores"]["dice_ball"] > 0.7
@@ -136,7 +142,7 @@ def test_thick_slices_and_two_channels(cli, tmp_path):
 def test_pictures(tmp_path, monkeypatch):
     monkeypatch.setattr("brainlens.methods.unet.examples._PICTURE_SIDE", 48)
     data = picture_dataset(tmp_path / "data")
-    model = brainlens.train(data, tmp_path / "model", steps=200)
+    model = brainlens.train(data, tmp_path / "model", steps=100)
     assert brainlens.evaluate(model, data)["scores"]["accuracy"] == 1
     result = brainlens.predict(model, data / "0.png").save(tmp_path / "out")
     with (

@@ -23,25 +23,34 @@ def draw_case(scan: Image, found: Image | None, truth: Image | None) -> str:
     return draw_slice(to_gray(scan.data)[turn], pixel_mm, outlines)
 
 
-def render_evaluation(
-    model: str, data: str, scores: dict[str, Any], worst: list[tuple[str, str]]
-) -> str:
+def means_table(scores: dict[str, Any]) -> Table:
     groups = named_groups(scores)
     means = [
         {"Score": name.replace("_", " ")} | {x: _with_interval(g, name) for x, g in groups.items()}
         for name in scores["scores"]
     ]
+    return Table("Means, with 95% intervals and the number of cases", means)
+
+
+def case_figures(scores: dict[str, Any], worst: list[tuple[float, str, str]]) -> list[Figure]:
+    """The worst cases drawn, and every case's scores."""
     shown = [x for x in scores["scores"] if x in _CASE_COLUMNS or x.startswith("dice_")][:12]
     cases = [
         {"Case": row["case"]} | {x.replace("_", " "): _number(row["scores"].get(x)) for x in shown}
         for row in scores["per_case"]
     ]
-    figures: list[Figure] = [
-        Gallery("Worst cases", worst, "Green is the data set's outline, and red the model's."),
-        *_class_figures(scores),
-        Table("Means, with 95% intervals and the number of cases", means),
+    pictures = [(caption, url) for _, caption, url in sorted(worst)[:WORST_CASES]]
+    return [
+        Gallery("Worst cases", pictures, "Green is the data set's outline, and red the model's."),
         Table("Cases", cases),
     ]
+
+
+def render_evaluation(
+    model: str, data: str, scores: dict[str, Any], worst: list[tuple[float, str, str]]
+) -> str:
+    gallery, cases = case_figures(scores, worst)
+    figures = [gallery, *_class_figures(scores), means_table(scores), cases]
     note = (
         f"{scores['cases']} cases of {scores['patients']} patients. The intervals come from "
         "resampling the patients."

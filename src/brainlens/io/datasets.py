@@ -1,7 +1,7 @@
 """A data set: its cases, their splits, and reading them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from brainlens.io.roles import roles_of
 from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, only_volume, read_volumes
 
 NO_FINDING = "none"  # The class of a picture that shows nothing.
+FEW_PATIENTS = 15  # Below this, one validation split would say too little.
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
@@ -35,6 +36,11 @@ class Case:
     boxes: np.ndarray | None = None  # Corners as shares of the picture, where there is no mask.
     plane: int | None = None  # The axial slice, for a picture that is cut from a scan.
     repeats: bool = False  # Whether a near-duplicate of it is in a split that is trained on.
+
+    @property
+    def key(self) -> str:
+        """Fit for a file name, and an order that owes nothing to site or date."""
+        return hashlib.sha256(self.name.encode(errors="replace")).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +89,27 @@ class Dataset:
         return replace(self, labels=labels, groupings={}, relabelling=relabelling)
 
     def with_labelled(self, count: int, seed: int) -> "Dataset":
-        """Only `count` cases keep their labels, and a fifth of these validate."""
+        """Only `count` cases keep their labels. They have no split, and `val` is dropped."""
         pool = self.split("train")
         if not 0 < count <= len(pool):
             raise InputError(f"--labelled must be from 1 to {len(pool)}, the training cases.")
         pool.sort(key=lambda case: hashlib.sha256(f"{seed} {case.patient}".encode()).digest())
-        patients = list(dict.fromkeys(case.patient for case in pool[:count]))
-        held_out = patients[: round(len(patients) / 5)]
-        cases = [replace(c, split="val") if c.patient in held_out else c for c in pool[:count]]
-        rest = [replace(c, mask=None) for c in pool[count:] if c.patient not in held_out]
+        cases = [replace(c, facts=c.facts | {"split": ""}) for c in pool[:count]]
+        rest = [replace(case, mask=None) for case in pool[count:]]
         return replace(self, cases=cases + self.split("test"), unlabelled=rest + self.unlabelled)
+
+    def with_held_out(self) -> "Dataset":
+        """Where no split was given or made, a fifth of the patients validate."""
+        pool = self.split("train")
+        if self.split("val") or any(case.facts.get("split") for case in pool):
+            return self
+        patients = list(dict.fromkeys(case.patient for case in pool))
+        return self.validating_on(patients[: round(len(patients) / 5)])
+
+    def validating_on(self, patients: Collection[str]) -> "Dataset":
+        cases = [replace(x, split="val") if x.patient in patients else x for x in self.cases]
+        unlabelled = [case for case in self.unlabelled if case.patient not in patients]
+        return replace(self, cases=cases, unlabelled=unlabelled)
 
     def folds(self, count: int) -> Iterator["Dataset"]:
         """Each has a share of the patients as `test`, and a fifth of the rest as `val`.
@@ -116,7 +133,15 @@ class Dataset:
 
     def read_images(self, case: Case) -> list[Image]:
         """The case's channels, which share one grid."""
-        channels = [_read_one(path, case.plane, labels=False) for path in case.images]
+        if len(case.images) < len(self.channels):
+            channels = read_volumes(case.images[0])
+            if len(channels) != len(self.channels):
+                raise InputError(
+                    f"{case.name}: its scan has {len(channels)} volumes, and dataset.json names "
+                    f"{len(self.channels)} channels."
+                )
+        else:
+            channels = [_read_one(path, case.plane, labels=False) for path in case.images]
         if not self.holds_pictures:
             channels = [channel.canonical() for channel in channels]
         if not all(channel.grid.matches(channels[0].grid) for channel in channels):
@@ -148,11 +173,11 @@ class Dataset:
             value = self.labels.get(case.facts["label"], 0)
             # A mask drawn in white has gray edges once it has been resized or compressed.
             return (stored > (127 if stored.max() > 200 else 0)) * np.uint16(value)
-        found = np.unique(stored)
+        found = np.unique(stored[stored != 0])
         known = np.isin(found.round(), [0, *self.relabelling]) & (abs(found - found.round()) < 1e-3)
         if not known.all():
             unknown = ", ".join(f"{value:g}" for value in found[~known][:5])
-            raise InputError(f"{case.name}: its labels hold {unknown}, which dataset.json lacks.")
+            raise InputError(f"{case.name}: its labels hold {unknown}, which are no listed labels.")
         lookup = np.zeros(max(self.relabelling) + 1, np.uint16)
         lookup[list(self.relabelling)] = list(self.relabelling.values())
         return lookup[stored.round().astype(np.uint16)]

@@ -44,6 +44,7 @@ class Prediction:
     maps: dict[int, Image]
     head: HeadFindings | None = None
     texture: Image | None = None  # From a method that describes what it outlines.
+    tissues: Image | None = None  # Around what it outlines: 1 gray, 2 white, 3 CSF.
     # From a method that classifies pictures: the chance of none and of each label, where the
     # lesion would be if there is one, its boxes as rows of corners and a score, the chance that
     # this is no scan at all, and further measurements.

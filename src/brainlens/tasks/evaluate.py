@@ -11,7 +11,7 @@ from typing import Any
 
 from brainlens.errors import BrainlensError
 from brainlens.evaluation.baselines import baseline_rows
-from brainlens.evaluation.report import WORST_CASES, render_evaluation
+from brainlens.evaluation.report import render_evaluation
 from brainlens.evaluation.scoring import draw_worst, record_scores, score_cases
 from brainlens.evaluation.summary import Row, summarize, summarize_all
 from brainlens.io.atomic import write_files
@@ -47,7 +47,8 @@ def evaluate(
         raise BrainlensError(
             "--minutes needs --folds and must be above 0. --record cannot have --folds."
         )
-    data = open_dataset(Path(dataset), label or card.label_column).grouped(card.grouping)
+    data = open_dataset(Path(dataset), label or card.label_column, card.channels)
+    data = data.grouped(card.grouping)
     rows: list[Row] = []
     plain: dict[str, list[Row]] = {}
     worst, by_fold = [], []
@@ -74,8 +75,7 @@ def evaluate(
         record_scores(opened, scores)
         opened.save_card()
     if out is not None:
-        pictures = [(caption, url) for _, caption, url in sorted(worst)[:WORST_CASES]]
-        page = render_evaluation(card.name, data.name, scores, pictures)
+        page = render_evaluation(card.name, data.name, scores, worst)
         text = json.dumps(scores, indent=2) + "\n"
         write_files({Path(out, "evaluation.html"): page, Path(out, "evaluation.json"): text})
     return scores
@@ -103,7 +103,7 @@ def _retrained(
             )
             count = int(options.get("--labelled", 0))
             used = (
-                part.with_labelled(min(count, len(part.split("train"))), run.seed)
+                part.with_labelled(min(count, len(part.split("train"))), run.seed).with_held_out()
                 if count
                 else part
             )

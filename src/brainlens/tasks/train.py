@@ -1,6 +1,7 @@
 """`train`: a model folder from labelled data sets."""
 
 import hashlib
+import logging
 import math
 import os
 import shlex
@@ -8,12 +9,17 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from brainlens import __version__
 from brainlens.errors import BrainlensError, InputError
+from brainlens.evaluation.doubt import rank_unlabelled
+from brainlens.evaluation.report import WORST_CASES
 from brainlens.evaluation.scoring import record_scores, score
+from brainlens.evaluation.summary import summarize_all
 from brainlens.io.atomic import write_files
+from brainlens.io.checks import Checked, check_datasets
 from brainlens.io.datasets import Dataset
 from brainlens.io.layouts import open_dataset, open_for_model
 from brainlens.methods.merging import counterparts, labels_of
@@ -21,8 +27,17 @@ from brainlens.methods.registry import trainer
 from brainlens.models.card import Card, DataCredit
 from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model, shipped_model
 from brainlens.models.settings import PRESETS, Budget, TrainingRun
-from brainlens.tasks.curves import write_curves
+from brainlens.tasks import cross_validation
+from brainlens.tasks.cross_validation import Scored, cross_validate, folds_of
 from brainlens.tasks.stand_in_masks import NOTE, lacking_masks, with_masks
+from brainlens.tasks.training_report import write_report
+
+# For what follows training: the export and the pages, and each case to be scored or ranked.
+_CLOSING_S = 2.5
+_READINGS_PER_PREDICTION = 12
+_RANKED_IN_TIME = 30
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -43,12 +58,13 @@ def train(
 ) -> Model:
     """Train on the `train` split, score on `val`, and write the model to the folder `out`.
 
-    It stops after `minutes`, or after `steps` if given. The same call goes on with a run that
-    was interrupted. `labels` names a grouping in `dataset.json`, and `labelled` limits how many
+    Few patients without a `val` split are cross-validated, and then all learnt from. It ends
+    after `minutes`, or after `steps` if given. The same call goes on with a run that was
+    interrupted. `labels` names a grouping in `dataset.json`, and `labelled` limits how many
     cases keep their labels; both apply to the first data set. `label` is the column with the
     classes of pictures, and `start` is the command's `--from`.
     """
-    folder = Path(out)
+    started, folder = time.monotonic(), Path(out)
     if not 0 < minutes < math.inf or (steps is not None and steps < 1) or seed < 0:
         raise BrainlensError("Minutes and steps must be above 0, and the seed not negative.")
     if (folder / CARD_FILE).exists():
@@ -66,10 +82,13 @@ def train(
         origin,
         backbone,
     )
-    _check_options(method, run, preset)
+    _check_options(run, preset)
     roots = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
-    datasets = _open(list(map(Path, roots)), method, run, labels, label, labelled)
-    _claim(run, datasets, method)
+    checked = _open(list(map(Path, roots)), run, labels, label, labelled)
+    datasets = checked.datasets
+    for fault in checked.skipped:
+        log.warning("Left out: %s", fault)
+    _claim(run, checked)
 
     options = {
         "method": method,
@@ -85,20 +104,58 @@ def train(
     given = [*options.items(), *(("without", stage) for stage in off)]
     command = ["brainlens", "train", *(x.name for x in datasets), "-o", folder.resolve().name]
     command += [word for key, value in given if value for word in (f"--{key}", str(value))]
-    model = fit_model(datasets, run, shlex.join(command))
+    deadline = started + run.budget.seconds
+    model, scored = _fit_in_time(checked, run, shlex.join(command), deadline)
     model.card.grouping = labels or (
         origin.card.grouping if origin and not datasets[0].cases else None
     )
     model.card.label_column = label
+    _close(model, datasets, run, scored, deadline)
+    return model
+
+
+def _fit_in_time(
+    checked: Checked, run: TrainingRun, command: str, deadline: float
+) -> tuple[Model, Scored | None]:
+    """The model, and its scores if they came from cross-validation."""
+    datasets, fit = checked.datasets, partial(fit_model, command=command)
+    crosses = getattr(trainer(run.method), "CROSS_VALIDATES", False)
+    folds, scored, last = folds_of(datasets[0]) if crosses else [], None, run
+    if folds:
+        scored, start = cross_validate(folds, datasets[1:], run, fit)
+        rest = run.budget.part(1 - cross_validation.FOLDS_SHARE)
+        last = replace(run, budget=rest, start=start, parent=run)
+    if run.budget.steps is None:
+        closing = sum(len(data.split("val")) for data in datasets)
+        closing += min(closing, WORST_CASES) + min(len(datasets[0].unlabelled), _RANKED_IN_TIME)
+        closing_s = _CLOSING_S + closing * checked.read_s * _READINGS_PER_PREDICTION
+        left_s = deadline - time.monotonic() - min(closing_s, run.budget.seconds / 4)
+        left = last.budget.less(last.budget.seconds - min(left_s, last.budget.seconds))
+        last = replace(last, budget=left, parent=run)
+    model = fit(datasets, last)
+    model.card.notes += [cross_validation.NOTE.format(len(folds))] * bool(folds)
+    return model, scored
+
+
+def _close(
+    model: Model, datasets: list[Dataset], run: TrainingRun, scored: Scored | None, deadline: float
+) -> None:
+    """Score the model, write its report, and only then its card."""
+    first = datasets[0]
     for data in datasets:
         # Some data sets only lend their images.
         taught = any(counterparts(x, data, model.card.labels) for x in labels_of(data))
-        if data.split("val") and (taught or (method == "cascade" and data is datasets[0])):
+        if data.split("val") and data is first and (taught or run.method == "cascade"):
+            scored = Scored.of(model, data)
+        elif data.split("val") and taught:
             record_scores(model, score(model, data, "val"))
-    write_curves(run)
+    scores = {"split": "val", **summarize_all(scored.rows)} if scored else None
+    if scores:
+        record_scores(model, scores)
+    doubts = rank_unlabelled(model, first, deadline)
+    write_report(run, model.card, scores, scored.worst if scored else [], doubts)
     model.save_card()
     shutil.rmtree(run.checkpoints)
-    return model
 
 
 def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
@@ -124,8 +181,8 @@ def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
     return Model(run.folder, card)
 
 
-def _check_options(method: str, run: TrainingRun, preset: str) -> None:
-    module = trainer(method)
+def _check_options(run: TrainingRun, preset: str) -> None:
+    method, module = run.method, trainer(run.method)
     if unknown := run.without - {*module.STAGES}:
         raise BrainlensError(
             f"The {method} method has no stage named {min(unknown)!r} to switch off. "
@@ -141,13 +198,12 @@ def _check_options(method: str, run: TrainingRun, preset: str) -> None:
 
 def _open(
     roots: list[Path],
-    method: str,
     run: TrainingRun,
     labels: str | None,
     label: str | None,
     labelled: int | None,
-) -> list[Dataset]:
-    module = trainer(method)
+) -> Checked:
+    module = trainer(run.method)
     teaches_itself = run.start is not None and "self-learning" in module.STAGES
     first, *others = (
         open_for_model(root, run.start.card.channels, label)
@@ -159,45 +215,29 @@ def _open(
     if labelled is None and run.paper and not run.start and hasattr(module, "PAPER_LABELLED_SHARE"):
         labelled = math.ceil(module.PAPER_LABELLED_SHARE * len(first.split("train")))
     datasets = [first if labelled is None else first.with_labelled(labelled, run.seed), *others]
+    if not getattr(module, "CROSS_VALIDATES", False) or not folds_of(datasets[0]):
+        datasets[0] = datasets[0].with_held_out()
     for data in datasets:
         if not data.split("train") and not (teaches_itself and data.unlabelled):
             raise InputError(
                 f"{data.root} has no labelled case in its train split. Only an slns model, given "
                 "with --from, learns from scans without labels alone."
             )
-    _check_cases(datasets, with_unlabelled="self-learning" in run.stages(module.STAGES))
-    return datasets
+    learning = {"self-learning", "iterative-learning"} & {*run.stages(module.STAGES)}
+    return check_datasets(datasets, needs_unlabelled=bool(learning))
 
 
-def _check_cases(datasets: list[Dataset], *, with_unlabelled: bool) -> None:
-    """Name every bad case now, and not one at a time or after the training."""
-    problems = []
-    for data in datasets:
-        for case in (*data.split("train"), *data.split("val"), *data.unlabelled * with_unlabelled):
-            try:
-                data.read(case) if case.mask else data.read_images(case)
-            except InputError as error:
-                problems.append(str(error))
-    if problems:
-        raise InputError("\n".join(problems))
-
-
-def _claim(run: TrainingRun, datasets: list[Dataset], method: str) -> None:
+def _claim(run: TrainingRun, checked: Checked) -> None:
     """Checkpoints may only be resumed by the run that made them."""
-    cases = [
-        (case.name, (case.mask or case.images[0]).stat().st_size)
-        for data in datasets
-        for case in data.split("train") + data.unlabelled
-    ]
     options = (
-        method,
+        run.method,
         run.seed,
         sorted(run.without),
         run.paper,
         run.backbone,
         run.start and run.start.sha256,
     )
-    settings = (options, [(x.channels, x.labels) for x in datasets], cases)
+    settings = (options, [(x.channels, x.labels) for x in checked.datasets], checked.digest)
     fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
     claim = run.checkpoints / "run.txt"
     ours = claim.exists() and claim.read_text() == fingerprint

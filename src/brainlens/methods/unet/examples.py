@@ -1,5 +1,6 @@
 """Cases on a common grid, and random patches of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from brainlens.image.resample import most_likely_labels
 from brainlens.io.datasets import Case, Dataset
 from brainlens.methods.merging import Merged, channel_slots
 from brainlens.methods.unet.prepare import prepare, working_grid
+from brainlens.methods.unet.survey import some_of
 from brainlens.models.settings import TrainingRun
 from brainlens.training.appearance import vary_scanner
 from brainlens.training.warp import Warp, read_at, read_labels_at
@@ -56,7 +58,7 @@ class Plan:
         merged, first = Merged.of(datasets), datasets[0]
         if first.holds_pictures:
             return cls(merged, None, {"picture_side": _PICTURE_SIDE, "slice_axis": 2})
-        scans = (first.read_images(case)[0] for case in first.split("train"))
+        scans = (first.read_images(case)[0] for case in some_of(first.split("train")))
         facts = np.median([(*x.grid.spacing_mm, _is_stripped(x)) for x in scans], axis=0)
         spacing, settings = facts[:3].round(4), {"stripped": int(facts[3] > 0.5)}
         if spacing.max() > _THICK_SLICE_RATIO * np.median(spacing):
@@ -79,9 +81,9 @@ class Plan:
         return prepare(channels, grid), grid
 
     def examples(self, datasets: list[Dataset], split: str) -> list[Example]:
-        return [self._example(data, case) for data in datasets for case in data.split(split)]
+        return [self.example(data, case) for data in datasets for case in data.split(split)]
 
-    def _example(self, dataset: Dataset, case: Case) -> Example:
+    def example(self, dataset: Dataset, case: Case) -> Example:
         scans, labels = dataset.read(case)
         images, grid = self.images(dataset, scans)
         classes = _classes(labels, list(dataset.labels.values()), grid)
@@ -98,7 +100,7 @@ def patch_shape(sides: np.ndarray, stride: int, largest: int) -> tuple[int, ...]
 
 
 def draw_patch(
-    examples: list[Example],
+    examples: Sequence[Example],
     plan: Plan,
     patch: tuple[int, ...],
     rng: np.random.Generator,
@@ -107,7 +109,7 @@ def draw_patch(
     strength: float = 0.5,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The images, each label's share of each voxel, and the classes that each label allows."""
-    example = examples[rng.integers(len(examples))]
+    example = examples[int(rng.integers(len(examples)))]
     images, classes = example.images, example.classes
     if example.centers and rng.random() < 0.6:
         center = rng.choice(example.centers[rng.integers(len(example.centers))])

@@ -6,17 +6,22 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+from scipy import ndimage
 
 from brainlens.errors import InputError
 from brainlens.image.image import Grid, Image
 from brainlens.methods.prediction import Prediction, softmax
 from brainlens.methods.unet.prepare import prepare, working_grid
-from brainlens.models.card import Card
+from brainlens.models.card import Card, Label
 from brainlens.models.model import Model
+from brainlens.stages.regions import largest_part
 
+ONE_PART = "one_part_"  # With a label's value, the setting that it is always in one piece.
 MAX_PROBABILITIES = 500_000_000
 _TILE_SIDES = {2: 1024, 3: 128}
 _TILE_MARGIN = 16
+_HAZE = 0.01
+_RIM_VOXELS = 3
 Network = Callable[[np.ndarray], np.ndarray]
 
 
@@ -24,7 +29,18 @@ def predict(model: Model, channels: Sequence[Image | None]) -> Prediction:
     card = model.card
     grid = checked_grid(card, channels)
     found = segment_volume(partial(model.run, "unet"), prepare(channels, grid), card.settings)
-    return Prediction(maps_by_value(card, found, grid))
+    return Prediction(maps_by_value(card, cleaned(found, card.labels, card.settings), grid))
+
+
+def cleaned(probabilities: np.ndarray, labels: list[Label], settings: dict[str, int]) -> np.ndarray:
+    """In place. Over a whole head, faint probabilities would add up to millilitres."""
+    for label, found in zip(labels, probabilities[1:], strict=True):
+        found[found < _HAZE] = 0
+        if f"{ONE_PART}{label.value}" in settings and (inside := found > 0.3).any():
+            box = ndimage.find_objects((found > 0).view(np.uint8))[0]
+            found[box] *= ndimage.maximum_filter(largest_part(inside[box]), 2 * _RIM_VOXELS + 1)
+    probabilities[0] = 1 - probabilities[1:].sum(0)
+    return probabilities
 
 
 def checked_grid(card: Card, channels: Sequence[Image | None]) -> Grid:

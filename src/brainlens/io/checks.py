@@ -1,0 +1,89 @@
+"""Reading every case of a data set before training, to name all its faults at once."""
+
+import hashlib
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from brainlens.errors import InputError
+from brainlens.io.datasets import Case, Dataset
+
+_READERS = 2
+
+
+@dataclass(frozen=True)
+class Checked:
+    datasets: list[Dataset]
+    digest: str  # Of all that training can learn from.
+    read_s: float  # What a case takes to read.
+    skipped: list[str]  # The faults of unlabelled cases that were left out.
+
+
+@dataclass(frozen=True)
+class _Reading:
+    fault: str = ""
+    images: bytes = b""
+    mask: bytes = b""
+    read_s: float = 0
+
+
+def check_datasets(datasets: list[Dataset], *, needs_unlabelled: bool) -> Checked:
+    faults, skipped = list[str](), list[str]()
+    kept, seconds, digest = [], [], hashlib.sha256()
+    for data in datasets:
+        cases = [*data.cases, *data.unlabelled]
+        with ThreadPoolExecutor(_READERS) as pool:
+            readings = list(pool.map(_read, [data] * len(cases), cases))
+        # A raw folder often holds the labelled scans as well, and those may be held out.
+        seen = {reading.images for reading in readings[: len(data.cases)]}
+        unlabelled = []
+        for number, (case, reading) in enumerate(zip(cases, readings, strict=True)):
+            is_raw = number >= len(data.cases)
+            if reading.fault:
+                (skipped if is_raw and not needs_unlabelled else faults).append(reading.fault)
+            elif is_raw and reading.images not in seen:
+                unlabelled.append(case)
+            if case.split != "test":
+                digest.update(case.split.encode() + reading.images + reading.mask)
+            seconds.append(reading.read_s)
+        faults += [] if data.holds_pictures else _copies(data.cases, readings)
+        kept.append(replace(data, unlabelled=unlabelled))
+    if faults:
+        raise InputError("\n".join(faults))
+    return Checked(kept, digest.hexdigest(), float(np.median(seconds)), skipped)
+
+
+def _read(data: Dataset, case: Case) -> _Reading:
+    started = time.monotonic()
+    if missing := [str(x) for x in (*case.images, case.mask) if x and not x.is_file()]:
+        return _Reading(f"{case.name}: {' and '.join(missing)} is missing.")
+    try:
+        images, mask = data.read(case) if case.mask else (data.read_images(case), None)
+    except InputError as error:
+        return _Reading(str(error) if case.name in str(error) else f"{case.name}: {error}")
+    read_s = time.monotonic() - started
+    if not data.holds_pictures and all(np.ptp(np.nan_to_num(x.data)) == 0 for x in images):
+        return _Reading(f"{case.name}: its scan is blank.")
+    marks = _digest(mask.data) if mask else b""
+    return _Reading("", b"".join(_digest(x.data) for x in images), marks, read_s)
+
+
+def _digest(array: np.ndarray) -> bytes:
+    return hashlib.sha256(array.tobytes("F")).digest()
+
+
+def _copies(cases: list[Case], readings: list[_Reading]) -> list[str]:
+    """One scan under two patients would be trained on and scored."""
+    alike = defaultdict(list)
+    for case, reading in zip(cases, readings, strict=False):
+        if reading.images:
+            alike[reading.images].append(case)
+    return [
+        f"{' and '.join(case.name for case in group)} are the same scan. "
+        "Remove the copies, or give them one patient in cases.csv."
+        for group in alike.values()
+        if len({case.patient for case in group}) > 1
+    ]

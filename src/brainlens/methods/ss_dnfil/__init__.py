@@ -1,0 +1,1 @@
+"""ss-dnfil: a structure from few labels, by atlases, fuzzy clusters and pseudo-labels."""
