@@ -25,9 +25,9 @@ GROUPS = {
         "300 steps": {"steps": 300},
         "300 steps, ten times the cases": {"steps": 300, "data": training_sets.tenfold},
     },
-    "long": {"15 minutes": {"minutes": 15}},
+    "long": {"12 minutes": {"minutes": 12}},
     "few": {
-        f"{method}, seed {seed}": FEW | {"method": method, "minutes": 5, "seed": seed}
+        f"{method}, seed {seed}": FEW | {"method": method, "minutes": 4, "seed": seed}
         for seed in range(3)
         for method in ("ss-dnfil", "unet")
     },
@@ -46,10 +46,10 @@ GROUPS = {
             "data": training_sets.corrupted,
         },
     },
-    "whole": {"whole": {"minutes": 12, "labelled": 6, "data": training_sets.whole_hippocampi}},
+    "whole": {"whole": {"minutes": 4, "labelled": 6, "data": training_sets.whole_hippocampi}},
     "others": {
-        "lgg": {"minutes": 3, "data": "lgg"},
-        "tissues": {"minutes": 3, "data": "anatomy", "labels": "tissues"},
+        "lgg": {"minutes": 2, "data": "lgg"},
+        "tissues": {"minutes": 2, "data": "anatomy", "labels": "tissues"},
     },
     "stages": {"all stages": FEW | {"minutes": 1.5}}
     | {f"without {x}": FEW | {"minutes": 1.5, "without": x} for x in (*STAGES, "clean-up")}

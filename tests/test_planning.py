@@ -30,7 +30,7 @@ def heads(root, places, radius=5, side=40, spacing=(1, 1, 1), names=None):
     for number, offsets in enumerate(places):
         mask = np.zeros((side,) * 3, np.uint8)
         for value, offset in enumerate(offsets, 1):
-            mask[np.linalg.norm(axes.T - (offset, 0, 0), axis=-1).T < radius] = value
+            mask[radius > np.linalg.norm(axes.T - (offset, 0, 0), axis=-1).T] = value
         image = (np.linalg.norm(axes, axis=0) < side * 0.47) * (1 + 0.1 * number) + 0.5 * (mask > 0)
         for folder, data in (("images", image), ("labels", mask)):
             save(root / folder / f"{number}.nii", data, np.diag([*spacing, 1.0]))

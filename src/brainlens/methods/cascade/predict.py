@@ -29,9 +29,7 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
     head = locate(model, smooth)
     if head is None:
         return Prediction({}, head=HeadFindings(size_ml=0))
-    points_mm = head.inside.with_data(head.inside.data > 0.3).trimmed().grid.corners_mm
-    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 2, geometry.STRIDE)
-    image = geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
+    image = standardized(scan, head)
 
     template = model.arrays("template")
     # The other thread keeps both cores busy during the steps that use only one.
@@ -46,6 +44,13 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
     maps |= _tissues(brain.result()[0], image, allowed, inside)
     findings = examine(scan.grid, image, head, maps, template["brain_mm"], skull=skull)
     return Prediction({label.value: maps[label.name] for label in model.card.labels}, head=findings)
+
+
+def standardized(scan: Image, head: Head) -> Image:
+    """The head at 1 mm, in the contrast that the fine networks know."""
+    points_mm = head.inside.with_data(head.inside.data > 0.3).trimmed().grid.corners_mm
+    grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 2, geometry.STRIDE)
+    return geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
 
 
 def _bounds(image: Image, head: Head, *, skull: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -72,13 +77,17 @@ def _tissues(
     return {role: image.with_data(data) for role, data in maps.items()}
 
 
-def _hippocampus(model: Model, image: Image, head: Head, left_mm: np.ndarray, side: int) -> Image:
+def hippocampus_grid(head: Head, left_mm: np.ndarray, side: int) -> Grid:
     """The network knows only left hippocampi, so the right one is read through a mirror."""
-    pose, size = head.template_to_world, np.array(geometry.HIPPOCAMPUS_SHAPE)
+    pose = head.template_to_world
     axes = pose[:3, :3] / scale_of(pose) * [side, 1, 1]
-    shape = size + 2 * _ROAM_VOXELS
+    shape = np.array(geometry.HIPPOCAMPUS_SHAPE) + 2 * _ROAM_VOXELS
     corner = apply_affine(pose, left_mm * [side, 1, 1]) - axes @ (shape - 1) / 2
-    grid = Grid(tuple(shape.tolist()), from_matvec(axes, corner))
+    return Grid(tuple(shape.tolist()), from_matvec(axes, corner))
+
+
+def _hippocampus(model: Model, image: Image, head: Head, left_mm: np.ndarray, side: int) -> Image:
+    grid, size = hippocampus_grid(head, left_mm, side), np.array(geometry.HIPPOCAMPUS_SHAPE)
     region = resample(image, grid).data
 
     def average_over(starts: np.ndarray) -> np.ndarray:
