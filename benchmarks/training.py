@@ -27,7 +27,7 @@ GROUPS = {
     },
     "long": {"12 minutes": {"minutes": 12}},
     "few": {
-        f"{method}, seed {seed}": FEW | {"method": method, "minutes": 4, "seed": seed}
+        f"{method}, seed {seed}": FEW | {"method": method, "minutes": 3, "seed": seed}
         for seed in range(3)
         for method in ("ss-dnfil", "unet")
     },

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import brainlens
 from brainlens.cli import printing
-from brainlens.cli.options import Force, Json, Out, Series
+from brainlens.cli.options import DicomSeg, Force, Json, Out, Series
 from brainlens.cli.outcomes import run_cases
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a task's name.")]
@@ -60,6 +60,7 @@ def predict(
     out: Out,
     series: Series = None,
     force: Force = False,
+    dicom_seg: DicomSeg = False,
 ) -> None:
     """Outline and measure with a trained model."""
     from brainlens.models.model import open_model
@@ -67,7 +68,7 @@ def predict(
 
     opened = open_model(model)
     task = partial(brainlens.predict, opened, series=series, force=force)
-    run_cases(task, cases_for(opened.card, expand(inputs)), out)
+    run_cases(task, cases_for(opened.card, expand(inputs)), out, dicom_seg=dicom_seg)
 
 
 def evaluate(

@@ -3,13 +3,13 @@
 import hashlib
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from brainlens.errors import InputError
 from brainlens.io.datasets import Case, Dataset
+from brainlens.threads import thread_pool
 
 _READERS = 2
 
@@ -35,7 +35,7 @@ def check_datasets(datasets: list[Dataset], *, needs_unlabelled: bool) -> Checke
     kept, seconds, digest = [], [], hashlib.sha256()
     for data in datasets:
         cases = [*data.cases, *data.unlabelled]
-        with ThreadPoolExecutor(_READERS) as pool:
+        with thread_pool(_READERS) as pool:
             readings = list(pool.map(_read, [data] * len(cases), cases))
         # A raw folder often holds the labelled scans as well, and those may be held out.
         seen = {reading.images for reading in readings[: len(data.cases)]}

@@ -1,7 +1,6 @@
 """The labels of a data set that does not list them: their values, and a name for each."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from brainlens.errors import InputError
 from brainlens.io.tables import read_table
 from brainlens.io.volumes import read_volumes
+from brainlens.threads import thread_pool
 
 MAX_LABELS = 250
 _READERS = 2
@@ -20,7 +20,7 @@ _BRATS = {
 
 
 def discover_labels(root: Path, masks: list[Path], channels: list[str]) -> dict[str, int]:
-    with ThreadPoolExecutor(_READERS) as pool:
+    with thread_pool(_READERS) as pool:
         held = list(pool.map(_values, masks))
     if named := _listed_names(root, masks[0]):
         present = set().union(*held)

@@ -1,7 +1,5 @@
 """The cascade's prediction: find the head, then label tissues and hippocampi at 1 mm."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
@@ -16,6 +14,7 @@ from brainlens.methods.prediction import HeadFindings, Prediction, softmax
 from brainlens.models.model import Model
 from brainlens.stages.intensity import zero_background
 from brainlens.stages.regions import largest_part
+from brainlens.threads import thread_pool
 
 _ROAM_VOXELS = 8
 # One view for each way that the network's 2 mm lattice can fall along any two axes.
@@ -33,7 +32,7 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
 
     template = model.arrays("template")
     # The other thread keeps both cores busy during the steps that use only one.
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         brain = pool.submit(model.run, "tissue", image.data[None, None])
         skull = has_skull(smooth, head)
         maps = {

@@ -1,6 +1,5 @@
 """A study made ready: its sequences aligned, its brain found, and each sequence judged."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from brainlens.methods.multiseq import prepare
 from brainlens.methods.multiseq.prepare import SEQUENCES, Head
 from brainlens.methods.prediction import softmax
 from brainlens.models.model import Model
+from brainlens.threads import thread_pool
 
 _LEAST_OVERLAP = 0.15
 # Less than this is within the registration's own error, and resampling would only blur.
@@ -61,7 +61,7 @@ class Findings:
 def survey(model: Model, scans: dict[str, Image]) -> Study | None:
     """Align the scans to the T1c, else the FLAIR. None if neither shows a brain."""
     names: list[str] = [name for name in ("T1c", "FLAIR", "T2", "T1") if name in scans]
-    with ThreadPoolExecutor(2) as pool:
+    with thread_pool(2) as pool:
         found = pool.map(lambda name: prepare.find_head(model, scans[name]), names)
         heads = {name: head for name, head in zip(names, found, strict=True) if head}
         if not heads.keys() & {"T1c", "FLAIR"}:
