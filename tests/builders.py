@@ -1,6 +1,8 @@
 """Scans, DICOM series and data sets made for the tests."""
 
+import csv
 import json
+import zipfile
 
 import nibabel
 import numpy as np
@@ -191,3 +193,27 @@ def slice_picture(brain, tumor=True, index=96):
         )
     head = ndimage.gaussian_filter(head, 0.6) + rng.normal(0, 0.015, head.shape)
     return (head * 120).clip(0, 255).astype(np.uint8), (distance < 18) & tumor
+
+
+def write_zip(path, folder):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for file in sorted(folder.rglob("*")):
+            archive.write(file, file.relative_to(folder))
+    return path
+
+
+def write_scan_as_dicom(folder, scan, description, number=1, **tags):
+    data = scan.get_fdata()
+    return write_dicom(folder, data * 4000 / data.max(), scan.affine, description, number, **tags)
+
+
+def read_rows(out):
+    with (out / "measurements.csv").open(encoding="utf-8") as file:
+        return {row["case"]: row for row in csv.DictReader(file)}
+
+
+def all_text(folder):
+    """Every name under a folder, and the content of every file that is no image."""
+    paths = sorted(folder.rglob("*"))
+    texts = [x for x in paths if x.is_file() and x.suffix not in (".gz", ".png", ".dcm")]
+    return "\n".join([*(x.name for x in paths), *(x.read_text("utf-8") for x in texts)])

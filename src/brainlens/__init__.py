@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from brainlens.errors import BrainlensError, InputError, ModelError
 
 if TYPE_CHECKING:
+    from brainlens.cohort.run import run
     from brainlens.image.image import Image
     from brainlens.methods.registry import derive_method
     from brainlens.results.result import Result
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from brainlens.tasks.stroke import stroke
     from brainlens.tasks.train import train
     from brainlens.tasks.tumor import tumor
+    from brainlens.web.server import serve
 
 __version__ = "0.2.0"
 __all__ = [
@@ -35,12 +37,20 @@ __all__ = [
     "glioma",
     "info",
     "predict",
+    "run",
+    "serve",
     "stroke",
     "train",
     "tumor",
 ]
 
-_HOMES = {"Image": "image.image", "Result": "results.result", "derive_method": "methods.registry"}
+_HOMES = {
+    "Image": "image.image",
+    "Result": "results.result",
+    "derive_method": "methods.registry",
+    "run": "cohort.run",
+    "serve": "web.server",
+}
 
 
 def __getattr__(name: str) -> Any:

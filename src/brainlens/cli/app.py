@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import brainlens
-from brainlens.cli import models, printing, startup, stroke
+from brainlens.cli import cohort, models, printing, startup, stroke
 from brainlens.cli.options import DicomSeg, Force, Json, OtherModel, Out, Series
 from brainlens.cli.outcomes import finish, run_cases
 
@@ -139,6 +139,10 @@ def compare(
         dicom_seg=dicom_seg,
     )
     finish([save_case(result, out, dicom_seg=dicom_seg)], 1, out)
+
+
+app.command()(cohort.run)
+app.command()(cohort.serve)
 
 
 @app.command()

@@ -42,10 +42,7 @@ def finish(outcomes: Iterable["Saved | brainlens.BrainlensError"], count: int, o
         raise typer.Exit(2)
     try:
         write_measurements(out)
-    except OSError as error:
-        printing.error(
-            f"{error.filename} cannot be written ({error.strerror}). Is it open in a spreadsheet? "
-            "Each case's results are saved, and the next run adds them to the table."
-        )
+    except brainlens.BrainlensError as error:
+        printing.error(error)
         raise typer.Exit(1) from error
     raise typer.Exit(int(measured < count))

@@ -51,6 +51,7 @@ _TAGS = [
 ]
 # Ignore the user's dcm2niix defaults, keep Philips' display scaling, and keep slices on axis 2.
 _OPTIONS = ("-g", "i", "-p", "n", "-x", "i", "-z", "n", "-b", "n", "-f", "series")
+_MR_IMAGES = ("1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1")
 _PHASE_KINDS = {"P", "PHASE", "I", "IMAGINARY"}
 _LPS_TO_RAS = np.array([-1, -1, 1])
 Tags = dict[str, Any]
@@ -125,9 +126,21 @@ class DicomSeries:
 
 def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
     """The image series among these files. Echoes and phase images count as series of their own."""
+    found, damaged = sort_dicom(paths)
+    if damaged:
+        # Their series is unknown; if it is in use, the gap will show. Their names can be patients'.
+        log.warning("Damaged DICOM files are left out: %d.", damaged)
+    return found
+
+
+def sort_dicom(paths: Iterable[Path]) -> tuple[list[DicomSeries], int]:
+    """The series, and the number of damaged files."""
     groups: dict[tuple[str, object], dict[str, tuple[Path, Tags]]] = defaultdict(dict)
     damaged = 0
-    for path in filter(is_dicom, sorted(paths)):
+    for path in sorted(paths):
+        if not is_dicom(path):
+            damaged += path.suffix.lower() in (".dcm", ".ima") and not path.name.startswith("._")
+            continue
         tags = _read_tags(path)
         damaged += tags is None
         tags = tags or {}
@@ -135,16 +148,12 @@ def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
             series = (tags["SeriesInstanceUID"], tags.get("EchoNumbers"), is_phase(tags))
             # A second copy of a file has the same tags, and counts once.
             groups[repr(series), _patient(tags)].setdefault(repr(tags), (path, tags))
-    if damaged:
-        # Their series is unknown; if it is in use, the gap will show. Their names can be patients'.
-        log.warning("Damaged DICOM files are left out: %d.", damaged)
     found = [
         DicomSeries("dicom-" + hashlib.sha256(key.encode()).hexdigest()[:12], dict(files.values()))
         for (key, _), files in groups.items()
     ]
-    return sorted(
-        found, key=lambda series: (f"{series.tags.get('SeriesNumber')!s:>12}", series.key)
-    )
+    found.sort(key=lambda series: (f"{series.tags.get('SeriesNumber')!s:>12}", series.key))
+    return found, damaged
 
 
 def read_dicom_slice(path: Path) -> tuple[Image, Tags]:
@@ -202,7 +211,10 @@ def _read_tags(path: Path) -> Tags | None:
         # pydicom's warnings quote tag values.
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
-            return {element.keyword: element.value for element in header if not element.is_empty}
+            tags = {element.keyword: element.value for element in header if not element.is_empty}
+            # pydicom reads a header that is cut short as far as it goes.
+            kind = header.file_meta.get("MediaStorageSOPClassUID", _MR_IMAGES[0])
+            return None if kind in _MR_IMAGES and "Columns" not in tags else tags
     except Exception:  # A damaged header can fail in any of pydicom's parsers.
         return None
 

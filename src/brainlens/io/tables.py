@@ -12,10 +12,12 @@ from brainlens.io.atomic import write_files
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_table(path: Path, keys: tuple[str, ...] = ("id",)) -> dict[str, dict[str, str]]:
+def read_table(
+    path: Path, keys: tuple[str, ...] = ("id",), *, keep_case: bool = False
+) -> dict[str, dict[str, str]]:
     """Each row by the first of `keys` that is a column, with lower-case column names.
 
-    Empty cells are left out.
+    Empty cells are left out. With `keep_case`, only the key's name is made lower-case.
     """
     try:
         rows = _rows_from_header(path.read_text("utf-8-sig"), path, keys)
@@ -26,6 +28,8 @@ def read_table(path: Path, keys: tuple[str, ...] = ("id",)) -> dict[str, dict[st
         raise InputError(f"{path} has the column {twice[0]!r} twice.")
     table: dict[str, dict[str, str]] = {}
     key = next(key for key in keys if key in header)
+    if keep_case:
+        header = [key if name.lower() == key else name for name in rows[0]]
     for cells in rows[1:]:
         row = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
         if key not in row:

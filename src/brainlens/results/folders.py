@@ -15,22 +15,22 @@ Records = dict[str, dict[str, Any]]
 _RECORD_KEYS = {"format", "inputs", "quality", "masks", "measurements"}
 
 
+def read_record(folder: Path, task: str) -> dict[str, Any] | None:
+    path = folder / f"{task}.json"
+    if not path.is_file():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        record = None
+    if not isinstance(record, dict) or not record.keys() >= _RECORD_KEYS:
+        raise InputError(f"{path} is damaged, or not from brainlens. Move it and run again.")
+    return record
+
+
 def read_records(folder: Path) -> Records:
     """The saved JSON of each task in a case's folder."""
-    records = {}
-    for task in TASKS:
-        path = folder / f"{task}.json"
-        if path.is_file():
-            try:
-                record = json.loads(path.read_bytes())
-            except ValueError:
-                record = None
-            if not isinstance(record, dict) or not record.keys() >= _RECORD_KEYS:
-                raise InputError(
-                    f"{path} is damaged, or not from brainlens. Move it and run again."
-                )
-            records[task] = record
-    return records
+    return {task: record for task in TASKS if (record := read_record(folder, task))}
 
 
 def read_cases(out: Path) -> Iterator[tuple[Path, Records]]:
@@ -53,7 +53,7 @@ def accepts(folder: Path, task: str, inputs: Inputs) -> bool:
 
 def foreign_edit(folder: Path, task: str, inputs: Inputs) -> Path | None:
     """A corrected mask here, if the scan that it was drawn on is not among the inputs."""
-    record = read_records(folder).get(task)
+    record = read_record(folder, task)
     if not record or next(iter(record["inputs"].values()))["sha256"] in _digests(inputs, "sha256"):
         return None
     return next(filter(is_edited, (folder / name for name in record["masks"])), None)

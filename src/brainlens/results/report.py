@@ -1,24 +1,18 @@
 """`report.html`: one offline page for all of a case's tasks."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING, Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from brainlens import __version__
 from brainlens.image.image import Image
 from brainlens.results.figures import Figure
+from brainlens.results.sections import SECTION
+from brainlens.results.templating import in_words, templates, unit_of
 from brainlens.results.viewer import build_viewer
 
 if TYPE_CHECKING:
     from brainlens.results.result import Result
-
-# Users' text is escaped, so it can never hold one of these comments.
-_SECTION = re.compile(r"<!-- task (\w+) -->.*?<!-- end -->", re.DOTALL)
-_UNITS = {"ml": "mL", "pct": "%", "mm2": "mm²"}
 
 
 @dataclass(frozen=True)
@@ -40,9 +34,9 @@ class Layout:
 def render_report(result: "Result", case: str, existing: str = "") -> str:
     """The page, keeping the other tasks' sections of the `existing` one."""
     scan = next(iter(result.scans.values()))
-    sections = {match[1]: match[0] for match in _SECTION.finditer(existing)}
+    sections = {match[1]: match[0] for match in SECTION.finditer(existing)}
     sections[result.task] = (
-        _templates()
+        templates()
         .get_template("section.html")
         .render(
             result=result,
@@ -52,15 +46,15 @@ def render_report(result: "Result", case: str, existing: str = "") -> str:
             viewer=build_viewer(scan, result.masks.values(), result.layout),
         )
     )
-    page = _templates().get_template("page.html")
+    page = templates().get_template("page.html")
     return page.render(case=case, sections=[sections[task] for task in sorted(sections)])
 
 
 def render_summary(name: str, title: str, notes: list[str], figures: Sequence[Figure]) -> str:
     """A page of figures that is about no single case."""
-    section = _templates().get_template("summary.html")
+    section = templates().get_template("summary.html")
     sections = [section.render(title=title, notes=notes, figures=figures)]
-    return _templates().get_template("page.html").render(case=name, sections=sections)
+    return templates().get_template("page.html").render(case=name, sections=sections)
 
 
 def describe(result: "Result") -> list[tuple[str, str]]:
@@ -75,41 +69,5 @@ def _row(name: str, value: Any, layout: Layout) -> dict[str, str]:
         value = len(value)
     elif name in ("category", "region") and value:
         value = value.replace("_", " ")
-    unit = "" if value is None else _UNITS.get(name.rpartition("_")[2], "")
-    return {"title": title, "remark": remark, "value": _in_words(value, unit), "unit": unit}
-
-
-def _in_words(value: Any, unit: str = "") -> str:
-    match value:
-        case None:
-            return "not assessed"
-        case bool():
-            return "yes" if value else "no"
-        case float() if unit == "%":
-            return f"{round(value, 1) + 0:+.1f}"
-        case float():
-            return (
-                f"{value:.0f}"
-                if value >= 100
-                else f"{value:.1f}"
-                if value >= 10
-                else f"{value:.2f}"
-            )
-        case dict():
-            return ", ".join(f"{key} {_in_words(part)}" for key, part in value.items())
-        case list():
-            return ", ".join(map(_in_words, value)) or "none"
-    return str(value)
-
-
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("brainlens.results"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["in_words"] = _in_words
-    return templates
+    unit = "" if value is None else unit_of(name)
+    return {"title": title, "remark": remark, "value": in_words(value, unit), "unit": unit}

@@ -1,0 +1,1 @@
+"""Many studies at once: finding, planning, scheduling and resuming them."""

@@ -1,0 +1,60 @@
+"""What a cohort's own tables say of its subjects and sessions."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from brainlens.cohort.identity import visit_day
+from brainlens.errors import InputError
+from brainlens.io.tables import read_table
+
+_IDENTIFYING = re.compile(
+    r"(patient|subject|first|last|full|given|family|sur)?name|dob|mrn|patientid"
+    r"|(patient)?birth(date|day)|dateofbirth"
+)
+
+log = logging.getLogger(__name__)
+
+
+def participant_facts(
+    root: Path, spellings: Mapping[str, Collection[str]]
+) -> dict[str, dict[str, object]]:
+    """Each subject's row of `participants.tsv`, found by any id that only that subject has."""
+    table = _read(root / "participants.tsv", "participant_id")
+    rows = {_plain(key): row for key, row in table.items()}
+    owners = Counter(x for ids in spellings.values() for x in {*map(_plain, ids)})
+    facts = {}
+    for subject, ids in spellings.items():
+        matches = (rows[x] for x in map(_plain, ids) if x in rows and owners[x] == 1)
+        facts[subject] = {
+            name: _cell(value)
+            for name, value in next(matches, {}).items()
+            if name != "participant_id"
+            and not _IDENTIFYING.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+        }
+    return facts
+
+
+def session_dates(root: Path, subject: str) -> dict[str, str | None]:
+    """From a BIDS `sessions.tsv`."""
+    table = _read(root / subject / f"{subject}_sessions.tsv", "session_id")
+    return {session: visit_day(row.get("acq_time", "")[:10]) for session, row in table.items()}
+
+
+def _read(path: Path, key: str) -> dict[str, dict[str, str]]:
+    try:
+        return read_table(path, (key,), keep_case=True) if path.is_file() else {}
+    except InputError:  # Its message can quote a row.
+        log.warning("%s is left out. It must be UTF-8, and have each %s once.", path.name, key)
+        return {}
+
+
+def _plain(subject: str) -> str:
+    return subject.removeprefix("sub-")
+
+
+def _cell(text: str) -> object:
+    # As text, a negative number would be taken for a formula.
+    return None if text == "n/a" else float(text) if re.fullmatch(r"-\d*\.?\d+", text) else text
