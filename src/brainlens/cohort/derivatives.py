@@ -37,9 +37,11 @@ def write_derivatives(out: Path, cases: list[Case], rows: list[Row]) -> None:
     _update(
         {root / "dataset_description.json": _json(_DESCRIPTION), root / "README": _README.encode()}
     )
+    current = set()
     for case in cases:
         for path, source, sidecar in _masks(case, by_name):
             target, mask = root / path, (out / case.name / source).read_bytes()
+            current.add(target)
             if target.exists() and target.read_bytes() != mask and _is_changed(target):
                 log.warning("%s has changes of yours, and is kept. They are not measured.", target)
                 continue
@@ -48,14 +50,13 @@ def write_derivatives(out: Path, cases: list[Case], rows: list[Row]) -> None:
             _update(
                 {target: mask, label_table_path(target): labels, _sidecar(target): _json(stated)}
             )
-    for target in root.glob("sub-*/**/*_dseg.nii.gz"):
+    planned = {case.name for case in cases}
+    for target in {*root.glob("sub-*/**/*_dseg.nii.gz")} - current:
         stated = read_sidecar(_sidecar(target))
         row = by_name.get(stated.get("Case", ""))
-        record = row.records.get(stated.get("Task", ""), {}) if row else {}
-        if stated.get("Inputs") != _digests(record) or not record.get("masks"):
-            for path in (
-                () if _is_changed(target) else (label_table_path(target), target, _sidecar(target))
-            ):
+        withdrawn = not row or row.case in planned or stated["Task"] not in row.records
+        if withdrawn and not _is_changed(target):
+            for path in (label_table_path(target), target, _sidecar(target)):
                 path.unlink(missing_ok=True)
 
 
@@ -85,17 +86,13 @@ def _masks(case: Case, rows: dict[str, Row]) -> Iterator[tuple[Path, str, dict[s
                 "Description": f"The {label} mask of brainlens {task}, drawn on {source.name}.",
                 "Manual": mask["edited"],
                 "Task": task,
-                "Inputs": _digests(record),
+                "SpatialReference": "orig",
                 "Model": record["model"],
                 "Quality": record["quality"],
                 "Measurements": record["measurements"],
             }
             if file.endswith("_dseg.nii.gz"):
                 yield Path(source.parent, f"{name}_desc-{label}_dseg.nii.gz"), file, sidecar
-
-
-def _digests(record: dict[str, Any]) -> list[str]:
-    return [scan["sha256"] for scan in record.get("inputs", {}).values()]
 
 
 def _sidecar(mask: Path) -> Path:

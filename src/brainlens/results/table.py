@@ -91,7 +91,9 @@ def case_row(folder: Path) -> Row | None:
 
 
 def read_rows(out: Path) -> list[Row]:
-    return [row for folder in sorted(out.iterdir()) if (row := case_row(folder))]
+    """By name, with a cohort's comparisons after its studies."""
+    rows = [row for folder in sorted(out.iterdir()) if (row := case_row(folder))]
+    return sorted(rows, key=lambda row: row.is_comparison and bool(row.facts))
 
 
 def write_measurements(out: Path, rows: list[Row] | None = None) -> None:
