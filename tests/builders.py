@@ -217,3 +217,7 @@ def all_text(folder):
     paths = sorted(folder.rglob("*"))
     texts = [x for x in paths if x.is_file() and x.suffix not in (".gz", ".png", ".dcm")]
     return "\n".join([*(x.name for x in paths), *(x.read_text("utf-8") for x in texts)])
+
+
+def blank(path, value=1):
+    return save(path, np.full((50, 50, 50), value, np.uint8))

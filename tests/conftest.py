@@ -4,8 +4,9 @@ from pathlib import Path
 
 import nibabel
 import pytest
-from builders import glioma_study
+from builders import glioma_study, save_study, slice_picture
 from hypothesis import settings
+from subjects import TASKS, Subject
 
 import brainlens
 from brainlens.cli.app import main
@@ -70,3 +71,28 @@ def study(brain):
 @pytest.fixture(scope="session")
 def outlined(study):
     return brainlens.glioma(**study)
+
+
+@pytest.fixture(scope="session")
+def picture(brain):
+    return slice_picture(brain)[0]
+
+
+@pytest.fixture(scope="session")
+def found(picture):
+    return brainlens.tumor(picture)
+
+
+@pytest.fixture(scope="session")
+def subjects(brain, study, tmp_path_factory):
+    scans, made = study | {"t1": brain}, {}
+    for task, (_, names, *_) in TASKS.items():
+        own = {name: scans[name] for name in names}
+        made[task] = Subject(task, own, save_study(tmp_path_factory.mktemp(task), own, "{}.nii"))
+    return made
+
+
+@pytest.fixture(params=TASKS)
+def subject(request, subjects):
+    """Each task that measures volumes, in turn."""
+    return subjects[request.param]

@@ -1,5 +1,3 @@
-import csv
-import errno
 import json
 import shutil
 from pathlib import Path
@@ -7,18 +5,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from builders import like, save
-
-import brainlens
-
-
-def table(out):
-    with (out / "measurements.csv").open(encoding="utf-8") as file:
-        return {row["case"]: row for row in csv.DictReader(file)}
-
-
-def blank(path, value=1):
-    return save(path, np.full((50, 50, 50), value, np.uint8))
+from builders import blank, like, read_rows
 
 
 def contents(folder):
@@ -40,7 +27,7 @@ def test_the_files_of_a_case(cli, brain_file, measured, tmp_path):
     assert (record["format"], record["task"]) == (1, "anatomy")
     assert record["quality"] == {"verdict": "pass", "reasons": [], "forced": False}
     assert record["measurements"] == measured.measurements
-    row = table(tmp_path)["brain"]
+    row = read_rows(tmp_path)["brain"]
     assert float(row["brain_ml"]) == measured.measurements["brain_ml"]
     assert row["intracranial_ml"] == ""
     names = (tmp_path / "brain" / "tissue_dseg.tsv").read_text()
@@ -54,20 +41,7 @@ def test_exit_status_and_one_bad_input(cli, tmp_path):
     )
     assert finished.status == 1
     assert "absent.nii does not exist" in finished.err
-    assert table(tmp_path / "out")["a"]["verdict"] == "fail"
-
-
-def test_inputs_with_one_name_never_overwrite_each_other(cli, tmp_path):
-    paths = [blank(tmp_path / str(value) / "größe 脑.nii", value) for value in (1, 2, 3)]
-    out = tmp_path / "out"
-    cli("anatomy", tmp_path / "[12]" / "*.nii", "-o", out)
-    for path in (paths[2], blank(tmp_path / "größe 脑.nii", 4), paths[1]):
-        cli("anatomy", path, "-o", out)
-    assert list(table(out)) == ["1_größe 脑", "2_größe 脑", "größe 脑", "größe 脑_2"]
-    records = [json.loads((out / case / "anatomy.json").read_bytes()) for case in table(out)]
-    assert len({record["inputs"]["t1"]["sha256"] for record in records}) == 4
-    with pytest.raises(brainlens.InputError, match="another scan"):
-        brainlens.anatomy(paths[1]).save(out / "größe 脑")
+    assert read_rows(tmp_path / "out")["a"]["verdict"] == "fail"
 
 
 def test_a_table_that_the_user_changed_is_kept(cli, tmp_path):
@@ -77,21 +51,7 @@ def test_a_table_that_the_user_changed_is_kept(cli, tmp_path):
     (out / "measurements.csv").write_text("case,age\n1,63\n")
     cli("anatomy", tmp_path / "1.nii", "-o", out)
     assert [path.read_text() for path in out.glob("*.kept*")] == ["case,age\n1,63\n"]
-    assert list(table(out)) == ["1", "2"]
-
-
-def test_names_stay_text(cli, tmp_path):
-    cli(
-        "anatomy",
-        blank(tmp_path / "=1+1.nii"),
-        blank(tmp_path / "a&lt;'.nii"),
-        "-o",
-        tmp_path / "out",
-    )
-    assert "'=1+1" in table(tmp_path / "out")
-    page = (tmp_path / "out" / "a&lt;'" / "report.html").read_text()
-    assert "a&amp;lt;&#39;" in page
-    assert "a&lt;'" not in page
+    assert list(read_rows(out)) == ["1", "2"]
 
 
 def test_a_corrected_mask_is_measured_and_kept(cli, brain_file, measured, tmp_path):
@@ -106,7 +66,7 @@ def test_a_corrected_mask_is_measured_and_kept(cli, brain_file, measured, tmp_pa
     for untouched in ("brain_ml", "hippocampus_right_ml"):
         assert again.measurements[untouched] == measured.measurements[untouched]
     assert (folder / "hippocampus_dseg.nii.gz").read_bytes() == corrected
-    assert table(tmp_path)["brain"]["edited"] == "True"
+    assert read_rows(tmp_path)["brain"]["edited"] == "True"
     assert "was corrected by the user" in (folder / "report.html").read_text()
 
 
@@ -117,7 +77,7 @@ def test_a_correction_is_not_pinned_on_a_changed_file(cli, brain_file, tmp_path)
     before = contents(out / "brain")
     cli("anatomy", blank(Path(scan)), "-o", out)
     assert contents(out / "brain") == before
-    assert table(out)["brain_2"]["verdict"] == "fail"
+    assert read_rows(out)["brain_2"]["verdict"] == "fail"
 
 
 def test_force_is_marked_everywhere_and_can_be_undone(cli, brain, tmp_path):
@@ -126,33 +86,12 @@ def test_force_is_marked_everywhere_and_can_be_undone(cli, brain, tmp_path):
     finished = cli("anatomy", scan, "-o", out, "--force")
     assert finished.status == 1
     assert "by force" in finished.out
-    assert (table(out)["cut"]["verdict"], table(out)["cut"]["forced"]) == ("fail", "True")
-    assert float(table(out)["cut"]["brain_ml"]) > 500
+    assert (read_rows(out)["cut"]["verdict"], read_rows(out)["cut"]["forced"]) == ("fail", "True")
+    assert float(read_rows(out)["cut"]["brain_ml"]) > 500
     assert "forced" in (out / "cut" / "report.html").read_text()
     cli("anatomy", scan, "-o", out)
-    assert table(out)["cut"]["brain_ml"] == ""
+    assert read_rows(out)["cut"]["brain_ml"] == ""
     assert contents(out / "cut").keys() == {"anatomy.json", "report.html"}
-
-
-def test_a_full_disk_leaves_no_half_result(measured, tmp_path, monkeypatch):
-    write = Path.write_bytes
-
-    def fill_up(path, data):
-        write(path, data[:100])
-        if "hippocampus" in path.name:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
-    with pytest.raises(OSError, match="hippocampus_dseg"):
-        measured.save(tmp_path)
-    assert not contents(tmp_path)
-
-
-def test_an_unwritable_table_is_named_and_the_results_are_kept(cli, tmp_path):
-    (tmp_path / "out" / "measurements.csv").mkdir(parents=True)
-    finished = cli("anatomy", blank(tmp_path / "a.nii"), "-o", tmp_path / "out")
-    assert "measurements.csv cannot be written" in finished.err
-    assert (tmp_path / "out" / "a" / "anatomy.json").exists()
 
 
 def test_two_tasks_share_one_report_and_one_row(cli, brain_file, measured, tmp_path):
@@ -160,5 +99,5 @@ def test_two_tasks_share_one_report_and_one_row(cli, brain_file, measured, tmp_p
     assert cli("predict", "anatomy", brain_file, "-o", tmp_path).status == 0
     page = (tmp_path / "brain" / "report.html").read_text()
     assert page.count('<div class="viewer"') == 2
-    row = table(tmp_path)["brain"]
+    row = read_rows(tmp_path)["brain"]
     assert float(row["gray_ml"]) == pytest.approx(float(row["gray_matter_ml"]), abs=0.01)

@@ -10,7 +10,7 @@ from brainlens.cohort.search import Found
 from brainlens.io.sequences import sequence_from_name
 
 _WORD = re.compile(r"[-_. +]*([^\W_]+)")
-_MASK = r"d?seg|segmentation|masks?|labels?|roi|gt"
+_MASK = r"d?seg|segmentation|ma?sks?|labels?|roi|gt"
 _TECHNIQUE = re.compile(
     rf"{_MASK}|ax|axial|tra|sag|sagittal|cor|coronal|[23]d|iso|\d+mm|[tf]?se|spc|space|fs|dark"
     r"|fluid|pre|post|gd|gado?|ce|km|contrast|b0|anat|perf|nifti|brain|stripped|images(tr|ts)?",

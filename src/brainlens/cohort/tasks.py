@@ -13,7 +13,7 @@ from brainlens.models.model import Model, ModelSource, open_model, shipped_model
 SEQUENCES = {
     "anatomy": ({"T1"}, {"T1c"}),
     "glioma": ({"T1c", "FLAIR"}, {"T1", "T2"}),
-    "stroke": ({"DWI"}, {"ADC", "T1", "T2", "Tmax"}),
+    "stroke": ({"DWI"}, {"ADC", "b0", "T1", "T2", "Tmax", "PWI"}),
 }
 TASKS = (*SEQUENCES, "tumor", "compare")
 COMPARED = ("anatomy", "glioma")

@@ -65,7 +65,7 @@ class Result:
     def mask(self, name: str) -> nibabel.Nifti1Image:
         """A mask by its file's name, with or without the ending: `mask("tissue")`."""
         for filename, mask in self.masks.items():
-            if name in (filename, filename.split("_")[0]):
+            if name in (filename, filename.rpartition("_")[0]):
                 return to_nibabel(mask.image)
         raise KeyError(f"No mask named {name!r}. There are: {', '.join(self.masks) or 'none'}.")
 

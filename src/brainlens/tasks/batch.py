@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from brainlens.errors import BrainlensError
+from brainlens.io.channels import case_and_channel
 from brainlens.io.dicom import is_dicom
 from brainlens.io.pictures import PICTURE_SUFFIXES
 from brainlens.io.sequences import sequence_from_name
@@ -43,13 +44,14 @@ def expand(patterns: Iterable[str]) -> list[Path]:
 
 
 def cases_for(card: Card, paths: Iterable[Path]) -> list[Path]:
-    """One path a case: folders of many cases are opened, and nnU-Net's channel files joined."""
+    """One path a case: folders of many cases are opened, and a case's channel files joined."""
     cases: dict[Path, Path] = {}
     for path in paths:
         for file in (_cases_in(path, card) if path.is_dir() else []) or [path]:
             match = CHANNEL_FILE.fullmatch(plain_name(file))
-            joined = match and file.is_file() and len(card.channels) > 1
-            cases.setdefault(file.with_name(match["case"]) if match and joined else file, file)
+            case = match["case"] if match else (case_and_channel(file, card.channels) or [""])[0]
+            joined = case and file.is_file() and len(card.channels) > 1
+            cases.setdefault(file.with_name(case) if joined else file, file)
     return list(cases.values())
 
 
@@ -83,7 +85,12 @@ def _cases_in(folder: Path, card: Card) -> list[Path]:
         f for f in image_files(folder) if f.name.lower().endswith(PICTURE_SUFFIXES) == of_pictures
     ]
     if len(card.channels) > 1:
-        return [file for file in files if CHANNEL_FILE.fullmatch(plain_name(file))]
+        numbered = [file for file in files if CHANNEL_FILE.fullmatch(plain_name(file))]
+        named = {file: found for file in files if (found := case_and_channel(file, card.channels))}
+        if numbered or len({channel for _, channel in named.values()}) < len(named):
+            return numbered or list(named)
+        # Files that name no sequence can only be cases with their channels on a fourth axis.
+        return [] if named or any(map(sequence_of_file, files)) else files
     wanted = sequence_from_name(card.channels[0])
     sequences = [sequence_of_file(file) if wanted else None for file in files]
     if wanted and sequences.count(wanted) == 1 and len({*sequences} - {None}) > 1:

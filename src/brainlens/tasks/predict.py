@@ -10,7 +10,9 @@ import numpy as np
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
-from brainlens.image.resample import resample
+from brainlens.image.resample import most_likely_labels, resample
+from brainlens.io.channels import case_and_channel, files_beside, load_stacked
+from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES
 from brainlens.io.dicom import is_dicom
 from brainlens.io.roles import TUMOR_CORE, WHOLE_TUMOR, shown_regions
 from brainlens.io.scans import Scan, ScanSource, load_picture, load_scans
@@ -37,6 +39,8 @@ from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
 from brainlens.tasks.impact import TITLES, marked_slices, region_volumes, texture_figures
 
+_TISSUES = {1: "Gray matter", 2: "White matter", 3: "CSF"}
+
 
 def predict(
     model: ModelSource,
@@ -48,7 +52,8 @@ def predict(
     """Run a model on one case.
 
     For a model with several channels, `scan` is a folder or zip that holds them, or any one
-    of its files in nnU-Net's naming (`case_0000.nii.gz`). Channels are not registered.
+    of its files (`case_0000.nii.gz` or `case_t1.nii.gz`), or a 4-D file with one volume for
+    each. Channels are not registered.
     """
     opened = open_model(model)
     card = opened.card
@@ -81,6 +86,7 @@ def predict(
         masks[filename] = Mask(labels, {label.value: label.name for label in card.labels})
 
     def measure(corrected: dict[str, Mask]) -> Measurements:
+        corrected = {name: mask for name, mask in corrected.items() if name in masks}
         if first.is_picture:
             drawn = (read_drawn(mask.image, card) for mask in corrected.values())
             return next(drawn, read) | prediction.details
@@ -90,7 +96,7 @@ def predict(
         return found
 
     def figures(saved: Result) -> list[Figure]:
-        drawn = (mask.image for mask in saved.masks.values())
+        drawn = (mask.image for name, mask in saved.masks.items() if name in masks)
         return [x for mask in drawn for x in texture_figures(first.image, mask, prediction.texture)]
 
     rows = {name: (label.name, "") for name, label in _volume_names(card).items()}
@@ -104,9 +110,17 @@ def predict(
         quality=verdict,
         measurements=measure({}),
         layout=Layout(title, rows, figures=figures, listed=("tumor_slices",)),
-        masks=masks,
+        masks=masks | _tissue_mask(prediction, first),
         remeasure=measure,
     )
+
+
+def _tissue_mask(prediction: Prediction, scan: Scan) -> dict[str, Mask]:
+    """The tissues around the labels, where the method gives them. They are not measured."""
+    if (tissues := prediction.tissues) is None or scan.is_picture:
+        return {}
+    maps = {value: tissues.with_data(tissues.data == value) for value in _TISSUES}
+    return {"predict_tissue_dseg.nii.gz": Mask(most_likely_labels(maps, scan.image.grid), _TISSUES)}
 
 
 def _load(source: ScanSource, card: Card, series: Path | None) -> dict[str, Scan]:
@@ -118,12 +132,24 @@ def _load(source: ScanSource, card: Card, series: Path | None) -> dict[str, Scan
         if (match := CHANNEL_FILE.fullmatch(plain_name(path))) and path.is_file():
             files = _by_channel(path, card).items()
             return {x: replace(load_scans(f, [x])[0], case=match["case"]) for x, f in files}
+        if path.is_file() and (scans := _from_file(path, card)):
+            return scans
         if card.optional_channels:
             with open_series(path, series) as found:
                 present = {one.sequence for one in found}
             lacking = {x for x in card.optional_channels if sequence_from_name(x) not in present}
             wanted = [name for name in wanted if name not in lacking] or wanted
     return dict(zip(wanted, load_scans(source, wanted, series), strict=True))
+
+
+def _from_file(path: Path, card: Card) -> dict[str, Scan] | None:
+    if named := case_and_channel(path, card.channels):
+        case, files = named[0], files_beside(path, named[0], card.channels)
+        if lacking := [x for x in card.channels if x not in (*files, *card.optional_channels)]:
+            raise InputError(f"{path} has no {' or '.join(lacking)} beside it for the model.")
+        return {x: replace(load_scans(file, [x])[0], case=case) for x, file in files.items()}
+    is_volume = path.name.lower().endswith((*NIBABEL_SUFFIXES, *ITK_SUFFIXES))
+    return load_stacked(path, card.channels) if is_volume else None
 
 
 def _by_channel(path: Path, card: Card) -> dict[str, Path]:

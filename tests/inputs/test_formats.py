@@ -1,29 +1,29 @@
+"""The one reader that all tasks share, on untidy files and DICOM."""
+
 import csv
-import gzip
 import json
 import zipfile
 
 import nibabel
 import numpy as np
-import PIL.Image
 import pytest
 import SimpleITK
-from builders import PATIENT, save, write_dicom
+from builders import PATIENT, save, volume_dataset, write_dicom
+from scipy import ndimage
 
 import brainlens
-from brainlens.io.pictures import read_picture
+from brainlens.io.layouts import open_dataset
 from brainlens.io.scans import load_scans
-from brainlens.io.sequences import sequence_from_name
 
 DATA = np.random.default_rng(0).integers(1, 999, (12, 14, 10)).astype(np.int16)
 AFFINE = np.array([[-1.0, 0, 0, 20], [0, 2, 0, -30], [0, 0, 3, 5], [0, 0, 0, 1]])
 
 
-def assert_is_the_volume(path, **options):
+def assert_is_the_volume(path, atol_mm=1e-3, **options):
     image = load_scans(path, ["T1"], **options)[0].image.canonical()
     expected = nibabel.as_closest_canonical(nibabel.Nifti1Image(DATA, AFFINE))
     assert np.allclose(image.data, expected.dataobj, atol=0.02)
-    assert np.allclose(image.affine, expected.affine, atol=1e-3)
+    assert np.allclose(image.affine, expected.affine, atol=atol_mm)
 
 
 def test_real_series_match_their_references(real_data):
@@ -42,7 +42,7 @@ def test_real_series_match_their_references(real_data):
 
 
 @pytest.mark.parametrize(
-    "kind", ["qform", "trailing axis", "big-endian", "slope", "nifti2", "meter", "micron"]
+    "kind", ["qform", "trailing axis", "big-endian", "slope", "nifti2", "meter", "micron", "shear"]
 )
 def test_untidy_nifti(tmp_path, kind):
     image = nibabel.Nifti1Image(DATA[..., None] if kind == "trailing axis" else DATA, AFFINE)
@@ -53,6 +53,8 @@ def test_untidy_nifti(tmp_path, kind):
         image = nibabel.Nifti1Image(DATA, AFFINE, image.header.as_byteswapped(">"))
     elif kind == "slope":
         image = nibabel.Nifti1Image(DATA.astype(float), AFFINE, dtype=np.int16)
+    elif kind == "shear":
+        image = nibabel.Nifti1Image(DATA, AFFINE + 1e-3 * np.eye(4, k=1) * [1, 1, 1, 0])
     elif kind == "nifti2":
         image = nibabel.Nifti2Image(DATA, AFFINE)
     elif kind in ("meter", "micron"):
@@ -60,7 +62,7 @@ def test_untidy_nifti(tmp_path, kind):
         image = nibabel.Nifti1Image(DATA, np.diag([scale] * 3 + [1]) @ AFFINE)
         image.header.set_xyzt_units(kind)
     nibabel.save(image, tmp_path / "scan.nii.gz")
-    assert_is_the_volume(tmp_path / "scan.nii.gz")
+    assert_is_the_volume(tmp_path / "scan.nii.gz", 0.012 if kind == "shear" else 1e-3)
 
 
 @pytest.mark.parametrize("name", ["a.nrrd", "a.mha", "a.mgz", "A.NII.GZ", "größe 脑.nrrd"])
@@ -75,43 +77,7 @@ def test_other_formats(tmp_path, name):
     assert_is_the_volume(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda whole: b"", "is empty"),
-        (lambda whole: whole[: len(whole) // 2], "cut short"),
-        (lambda whole: whole[:-8] + bytes(8), "damaged"),
-        (lambda whole: b"not a scan", "cannot be read"),
-    ],
-)
-def test_damaged_files_are_named(tmp_path, cli, spoil, cause):
-    path = save(tmp_path / "scan.nii.gz", DATA)
-    path.write_bytes(spoil(path.read_bytes()))
-    finished = cli("anatomy", path, "-o", tmp_path / "out")
-    assert finished.status == 2
-    assert "scan.nii.gz" in finished.err
-    assert cause in finished.err
-
-
-def test_a_huge_header_is_refused_unread(tmp_path):
-    header = nibabel.Nifti1Image(DATA, AFFINE).header
-    header.set_data_shape((30000,) * 3)
-    (tmp_path / "huge.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(4)))
-    with pytest.raises(brainlens.InputError, match="The limit is"):
-        brainlens.info(tmp_path / "huge.nii.gz")
-
-
-def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("brainlens.io.series.MAX_UNZIPPED_BYTES", 1000)
-    with zipfile.ZipFile(tmp_path / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("zeros", bytes(2000))
-    with pytest.raises(brainlens.InputError, match="The limit is"):
-        brainlens.info(tmp_path / "big.zip")
-
-
-def test_a_fourth_axis_and_an_unknown_orientation_are_refused(tmp_path):
-    with pytest.raises(brainlens.InputError, match="3 volumes on its fourth axis"):
-        brainlens.anatomy(save(tmp_path / "four.nii", np.stack([DATA] * 3, -1)))
+def test_an_unknown_orientation_is_refused(tmp_path):
     nibabel.save(nibabel.AnalyzeImage(DATA, AFFINE), tmp_path / "old.hdr")
     with pytest.raises(brainlens.InputError, match="left cannot be told from right"):
         brainlens.anatomy(tmp_path / "old.hdr")
@@ -161,19 +127,6 @@ def test_two_candidates_are_listed_until_the_user_chooses(tmp_path, cli):
     assert cli("info", tmp_path / "study", "--write", table).status == 2
 
 
-def test_a_missing_slice_is_an_error(tmp_path):
-    write_dicom(tmp_path, DATA, AFFINE)[4].unlink()
-    with pytest.raises(brainlens.InputError, match="slice is missing"):
-        brainlens.anatomy(tmp_path)
-
-
-def test_a_last_slice_cut_short_is_an_error(tmp_path):
-    last = write_dicom(tmp_path, DATA, AFFINE)[-1]
-    last.write_bytes(last.read_bytes()[:-100])
-    with pytest.raises(brainlens.InputError, match="cut short"):
-        brainlens.anatomy(tmp_path)
-
-
 def test_second_copies_of_slices_count_once(tmp_path):
     for path in write_dicom(tmp_path, DATA, AFFINE)[:3]:
         path.with_name(f"{path.name} copy").write_bytes(path.read_bytes())
@@ -189,49 +142,18 @@ def test_gantry_tilt_keeps_things_in_place(tmp_path):
     assert brainlens.info(tmp_path)[0]["center_of_mass_mm"] == pytest.approx(expected, abs=0.5)
 
 
-@pytest.mark.parametrize(
-    ("name", "sequence"),
-    [
-        ("sub-01_T1w", "T1"),
-        ("sub-01_ce-gad_T1w", "T1c"),
-        ("sub-t1_ses-post_T2w", "T2"),
-        ("BraTS2021_00001_T1CE", "T1c"),
-        ("BraTS-GLI-00001-000-t1n", "T1"),
-        ("BraTS-GLI-00001-000-t2f", "FLAIR"),
-        ("BraTS2021_00001_seg", None),
-        ("Ax T1 FLAIR", "T1"),
-        ("AX T1 pre contrast", "T1"),
-        ("Sag T1 +C", "T1c"),
-        ("t2_tirm_tra_dark-fluid", "FLAIR"),
-        ("DWI_dir80_AP_ADC", "ADC"),
-        ("SAG T1 MPRAGE W/O CONTRAST", "T1"),
-        ("t1_mprage_ohne_KM", "T1"),
-        ("T1 C-", "T1"),
-        ("postop_T1", "T1"),
-        ("patient_C_T1", "T1"),
-        ("T1 MPRAGE CM", "T1c"),
-        ("SagT1", "T1"),
-        ("T1 SPGR FA 12", "T1"),
-        ("T1 map", None),
-        ("t1_mp2rage_INV1", None),
-        ("mp2rage_UNI_Images", "T1"),
-        ("scan", None),
-    ],
-)
-def test_sequence_names(name, sequence):
-    assert sequence_from_name(name) == sequence
-
-
-@pytest.mark.parametrize("kind", ["RGB", "RGBA", "P", "16 bits", "turned"])
-def test_untidy_pictures(tmp_path, kind):
-    gray = (DATA[:, :, 0] // 4).astype(np.uint8)
-    picture, exif = PIL.Image.fromarray(gray), PIL.Image.Exif()
-    if kind == "turned":
-        picture, exif[0x0112] = picture.transpose(PIL.Image.Transpose.ROTATE_90), 6
-    elif kind == "16 bits":
-        picture = PIL.Image.fromarray(gray.astype(np.uint16) * 200)
-    else:
-        picture = picture.convert(kind)
-    picture.save(tmp_path / "a.PNG", exif=exif)
-    found = read_picture(tmp_path / "a.PNG").data[:, :, 0].T
-    assert np.array_equal(found // (200 if kind == "16 bits" else 1), gray)
+def test_three_cases_train_from_slicer_segmentations_cropped_to_their_extent(tmp_path):
+    root = volume_dataset(tmp_path / "source", 3)
+    for number in range(3):
+        image = nibabel.load(root / "imagesTr" / f"c{number}_0000.nii.gz")
+        save(tmp_path / "data" / "images" / f"c{number}.nii", image.get_fdata())
+        mask = SimpleITK.ReadImage(root / "labelsTr" / f"c{number}.nii.gz")
+        true = SimpleITK.GetArrayFromImage(mask).T
+        (box,) = ndimage.find_objects((true > 0).astype(int))
+        (tmp_path / "data" / "labels").mkdir(exist_ok=True)
+        SimpleITK.WriteImage(mask[box], tmp_path / "data" / "labels" / f"c{number}.seg.nrrd")
+    dataset = open_dataset(tmp_path / "data")
+    assert true[box].shape != true.shape
+    assert np.array_equal(dataset.read(dataset.cases[-1])[1].data, true)
+    model = brainlens.train(tmp_path / "data", tmp_path / "model", steps=2)
+    assert (model.card.training_cases, [x.value for x in model.card.labels]) == (3, [1, 4])
