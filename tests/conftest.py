@@ -1,3 +1,4 @@
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +7,7 @@ import nibabel
 import pytest
 from builders import glioma_study, save_study, slice_picture
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from subjects import TASKS, Subject
 
 import brainlens
@@ -96,3 +98,11 @@ def subjects(brain, study, tmp_path_factory):
 def subject(request, subjects):
     """Each task that measures volumes, in turn."""
     return subjects[request.param]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

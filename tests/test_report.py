@@ -2,26 +2,16 @@
 
 import html
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from brainlens.image.image import Image
 from brainlens.results.report import render_report
 
 PIXELS = """canvas => [...canvas.getContext("2d").getImageData(0, 0, 720, 720).data]
     .filter((_, i) => i % 16 < 3 && Math.floor(i / 2880) % 4 == 0)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

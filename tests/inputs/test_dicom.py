@@ -43,10 +43,10 @@ def assert_lies_on_its_source(path, slices, mask):
 
 def test_a_zip_of_dicom_gives_the_same_numbers_a_seg_and_no_patient_details(subject, cli, tmp_path):
     inside, out = tmp_path / "unpacked" / "Testperson" / "ID77441", tmp_path / "out"
-    slices = [
+    slices, *_ = [
         write_scan_as_dicom(inside / str(number), scan, name, number)
         for number, (name, scan) in enumerate(subject.scans.items(), 1)
-    ][0]
+    ]
     write_dicom(inside, np.ones((20, 20, 3)), np.eye(4), "localizer", 9)
     (inside / "Testperson.MR.1.IMA").write_bytes(slices[0].read_bytes()[:400])
     archive = write_zip(tmp_path / "study.zip", tmp_path / "unpacked")

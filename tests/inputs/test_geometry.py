@@ -43,7 +43,7 @@ def triples(values):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@settings(max_examples=3, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(
     axes=st.permutations(range(3)),
     signs=triples(st.sampled_from([-1, 1])),

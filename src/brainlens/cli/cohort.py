@@ -1,5 +1,6 @@
 """The commands for many studies: in a terminal, and in a web page."""
 
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -66,6 +67,8 @@ def serve(
     jobs: Jobs = None,
 ) -> None:
     """Measure scans in a web page that only this computer can reach."""
+    # Ending as on Ctrl-C deletes the temporary folder.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     brainlens.serve(port=port, browser=browser, limit_gb=limit_gb, jobs=jobs)
 
 

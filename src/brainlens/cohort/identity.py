@@ -126,7 +126,7 @@ def _of_file(one: Found, secrets: set[str]) -> Identity:
     # Dated scans in a folder such as "controls" need not be of one patient.
     if visits and all(map(visit_day, visits)) and not re.search(r"\d", "".join(subject[-1:])):
         return Identity((*subject, *visits), private=private)
-    return Identity(subject, tuple(visits), "_".join(visits), private=private)
+    return Identity(subject, tuple(visits), "" if private else "_".join(visits), private=private)
 
 
 def _with_folder_sequence(one: Found) -> Found:

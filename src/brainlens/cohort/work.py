@@ -1,5 +1,7 @@
 """What a worker does: one case's tasks, from its files to its folder."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -46,13 +48,14 @@ def work(job: Job) -> dict[str, str | None]:
                 result.write(job.folder, dicom_seg=job.dicom_seg)
             errors[task] = None
         except Exception as error:  # Whatever is wrong with one study, the others go on.
-            errors[task] = _cause(error, job.folder.parent)
+            errors[task] = _cause(error, [job.folder.parent, *(x.place for one in series for x in one.files)])
     return errors
 
 
-def _cause(error: Exception, out: Path) -> str:
+def _cause(error: Exception, folders: list[Path]) -> str:
     if isinstance(error, BrainlensError):
-        return " ".join(str(error).replace(str(out), "OUT").split())
+        paths = "|".join(re.escape(f"{folder}{os.sep}") for folder in folders)
+        return " ".join(re.sub(paths, "", str(error)).split())
     if isinstance(error, OSError):
         return f"A file cannot be read or written: {error.strerror}."
     if isinstance(error, MemoryError):

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -64,6 +66,8 @@ class _Processes(ThreadPoolExecutor):
         super().__init__(size)
         self._settings = dict.fromkeys(_BLAS_SETTINGS, "1")
         self._settings |= dict.fromkeys(_THREAD_SETTINGS, str(threads_each))
+        # A worker that is stopped cannot delete the scans that it has unpacked.
+        self._scratch = tempfile.mkdtemp(prefix="brainlens-")
         self._pools: dict[int, Any] = {}
         self._stopped, self._changing = False, threading.Lock()
         self._watched, self._held = get_context().Pipe(duplex=False)
@@ -81,6 +85,7 @@ class _Processes(ThreadPoolExecutor):
                 pool.shutdown(kill_workers=True)
         self.shutdown()
         self._held.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _call_twice(self, function: Callable[..., Any], *args: Any) -> Any:
         # The system may have killed the process for another job's use of memory.
@@ -98,7 +103,7 @@ class _Processes(ThreadPoolExecutor):
                     raise BrainlensError("The run was stopped.")
                 if thread not in self._pools:
                     self._pools[thread] = loky.ProcessPoolExecutor(
-                        1, initializer=_follow, initargs=(self._watched,), env=self._settings
+                        1, initializer=_follow, initargs=(self._watched, self._scratch), env=self._settings
                     )
                 future = self._pools[thread].submit(function, *args)
             return future.result()
@@ -108,13 +113,15 @@ class _Processes(ThreadPoolExecutor):
             raise
 
 
-def _follow(parent: Any) -> None:
+def _follow(parent: Any, scratch: str) -> None:
     """End this worker with its parent, even if that is killed. Ctrl-C is the parent's matter."""
 
     def wait() -> None:
         with suppress(EOFError, OSError):
             parent.recv()
+        shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
 
+    tempfile.tempdir = scratch
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()

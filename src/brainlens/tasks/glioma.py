@@ -58,16 +58,7 @@ def glioma(
             f"{' and '.join(scans) or 'no sequence that was recognized'}. Name the files with "
             "--flair and --t1c, or correct the list from `brainlens info PATH --write series.csv`."
         )
-    concerns, study = [*study_quality.scan_concerns(scans)], None
-    if not concerns:
-        shipped = shipped_model("glioma")
-        study = survey(shipped, {name: scan.image for name, scan in scans.items()})
-        found = study.series if study else {}
-        with thread_pool(2) as pool:
-            findings = dict(
-                zip(found, pool.map(partial(examine, shipped), found.values()), strict=True)
-            )
-        concerns = [*study_quality.study_concerns(scans, study, findings)]
+    concerns, study = study_quality.judge_study(scans, shipped_model("glioma"))
     verdict = Quality.from_concerns([*concerns, *quality.model_concerns(chosen.card)])
     result = Result(
         task="glioma",

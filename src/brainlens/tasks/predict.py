@@ -12,7 +12,6 @@ from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.image.resample import most_likely_labels, resample
 from brainlens.io.channels import case_and_channel, files_beside, load_stacked
-from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES
 from brainlens.io.dicom import is_dicom
 from brainlens.io.roles import TUMOR_CORE, WHOLE_TUMOR, shown_regions
 from brainlens.io.scans import Scan, ScanSource, load_picture, load_scans
@@ -24,11 +23,12 @@ from brainlens.io.series import (
     plain_name,
     sequence_of_file,
 )
+from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES
 from brainlens.measure.volumes import volume_ml
 from brainlens.methods.merging import channel_slots
 from brainlens.methods.pictures.reading import MEASUREMENTS, read_drawn, read_off
 from brainlens.methods.prediction import Prediction
-from brainlens.methods.registry import run_model
+from brainlens.methods.registry import run_model, run_on_study
 from brainlens.models.card import Card, Label
 from brainlens.models.model import ModelSource, open_model
 from brainlens.results.figures import Figure
@@ -37,6 +37,7 @@ from brainlens.results.quality import Concern, Quality
 from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
+from brainlens.tasks.study_quality import judge_study
 from brainlens.tasks.impact import TITLES, marked_slices, region_volumes, texture_figures
 
 _TISSUES = {1: "Gray matter", 2: "White matter", 3: "CSF"}
@@ -66,7 +67,11 @@ def predict(
         concern for channel in scans.values() for concern in quality.signal_concerns(channel)
     ]
     prediction = Prediction({})
-    if not concerns:
+    if card.method == "multiseq":  # It takes whole heads, so it is known what they look like.
+        concerns, study = judge_study(scans, opened)
+        concerns += quality.model_concerns(card)
+        prediction = run_on_study(opened, study) if study else prediction
+    elif not concerns:
         prediction = run_model(
             opened, [scans[x].image if x in scans else None for x in card.channels]
         )

@@ -2,14 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 
+from functools import partial
 from brainlens.io.scans import Scan
-from brainlens.methods.multiseq.survey import Findings, Study
+from brainlens.methods.multiseq.survey import Findings, Study, examine, survey
+from brainlens.models.model import Model, shipped_model
+from brainlens.threads import thread_pool
 from brainlens.results.quality import Concern
 from brainlens.tasks.quality import field_of_view_concerns, signal_concerns
 
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
 _NEEDED = ("T1c", "FLAIR")
 _LEAST_INFORMATION = 0.2
+
+
+def judge_study(scans: Mapping[str, Scan], locator: Model) -> tuple[list[Concern], Study | None]:
+    """The concerns, and the aligned sequences if a head was found in them."""
+    if concerns := [*scan_concerns(scans)]:
+        return concerns, None
+    study = survey(locator, {name: scan.image for name, scan in scans.items()})
+    found = study.series if study else {}
+    with thread_pool(2) as pool:
+        examined = pool.map(partial(examine, shipped_model("glioma")), found.values())
+        findings = dict(zip(found, examined, strict=True))
+    return [*study_concerns(scans, study, findings)], study
 
 
 def scan_concerns(scans: Mapping[str, Scan]) -> Iterator[Concern]:
