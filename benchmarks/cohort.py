@@ -1,10 +1,11 @@
 """Whether `brainlens run` scales, survives being killed, and reruns quickly.
 
 python benchmarks/cohort.py scale SCRATCH [--studies 200]
+python benchmarks/cohort.py kill SCRATCH [--studies 200]
 python benchmarks/cohort.py anatomy SCRATCH DATA [--scans 12]
 
 Run it on an idle machine. `scale` makes its studies from the sample scan: one FLAIR each at 2 mm,
-every twentieth of them broken.
+every twentieth of them broken. `kill` uses the studies and the results that `scale` has left.
 """
 
 import argparse
@@ -77,6 +78,10 @@ def scale(scratch: Path, studies: int) -> None:
         print(f"  {wall_s / count:.2f} s and {cpu_s / count:.2f} CPU s a study")
     again_s, again_cpu_s = run(root, out, "again, with nothing to do")
     print(f"  {again_s / wall_s:.1%} of the time, {again_cpu_s / cpu_s:.1%} of the CPU time")
+
+
+def kill(scratch: Path, studies: int) -> None:
+    root, out = scratch / f"in{studies}", scratch / f"out{studies}"
     for moment in sorted(random.sample(range(studies * 9 // 10), 3)):
         run(root, scratch / "killed", f"killed after {moment} cases", moment)
     run(root, scratch / "killed", "to the end")
@@ -97,13 +102,13 @@ def anatomy(scratch: Path, data: Path, scans: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("scale", "anatomy"))
+    parser.add_argument("part", choices=("scale", "kill", "anatomy"))
     parser.add_argument("scratch", type=Path)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--scans", type=int, default=12)
     given = parser.parse_args()
-    if given.part == "scale":
-        scale(given.scratch, given.studies)
-    else:
+    if given.part == "anatomy":
         anatomy(given.scratch, given.data, given.scans)
+    else:
+        {"scale": scale, "kill": kill}[given.part](given.scratch, given.studies)

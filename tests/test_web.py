@@ -138,6 +138,8 @@ def test_from_a_hospital_zip_to_the_results(page, server, study, tmp_path):
     expect(report).to_contain_text(f"{whole_ml:.1f}")
     assert whole_ml > 20
     assert not [x for x in ("Testperson", *PATIENT.values()) if x in shown]
+    key = page.request.get(page.locator("#who").evaluate("link => link.href"))
+    assert PATIENT["PatientID"] in key.text()
     with page.expect_response(lambda response: response.request.method == "DELETE"):
         page.get_by_text("Delete and start over").click()
     assert not list(server[1].rglob("*.nii.gz"))

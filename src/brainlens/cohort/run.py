@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, Future, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -84,7 +84,8 @@ def run(
         if not items:
             return []
         with workers(len(items)) as pool:
-            return list(pool.map(function, items))
+            futures = [pool.submit(function, item) for item in items]
+            return [_answer(future, {"error": _LOST}) for future in futures]
 
     found, index = find_series(root, out, spread)
     with _alone_in(out, needed=bool(found) and not dry_run):
@@ -172,9 +173,15 @@ def _finished(
             yield case
     for future in as_completed(running):
         case = running.pop(future)
-        lost = future.cancelled() or future.exception()
-        state.record(case, dict.fromkeys(todo[case.name], _LOST) if lost else future.result())
+        state.record(case, _answer(future, dict.fromkeys(todo[case.name], _LOST)))
         yield case
+
+
+def _answer(future: Future[Any], if_lost: dict[str, str]) -> dict[str, Any]:
+    try:
+        return future.result()
+    except Exception:  # Jobs catch their own errors, so this is the worker's or the network's.
+        return if_lost
 
 
 def _summed_up(cohort: Cohort, root: Path, settings: Settings) -> Cohort:

@@ -48,7 +48,9 @@ def work(job: Job) -> dict[str, str | None]:
                 result.write(job.folder, dicom_seg=job.dicom_seg)
             errors[task] = None
         except Exception as error:  # Whatever is wrong with one study, the others go on.
-            errors[task] = _cause(error, [job.folder.parent, *(x.place for one in series for x in one.files)])
+            errors[task] = _cause(
+                error, [job.folder.parent, *(x.place for one in series for x in one.files)]
+            )
     return errors
 
 
@@ -101,7 +103,9 @@ def _compare(job: Job, baseline: Selection) -> "Result":
 def _opened(case: str, found: list[Found]) -> Iterator[Selection]:
     with ExitStack() as stack:
         series = [_series(case, one, stack) for one in found]
-        yield Selection(case, series, any(one.corrected for one in found))
+        yield Selection(
+            case, series, any(x.corrected and x.sequence in ("T1", "T1c") for x in found)
+        )
 
 
 def _series(case: str, one: Found, stack: ExitStack) -> Series:

@@ -103,7 +103,10 @@ class _Processes(ThreadPoolExecutor):
                     raise BrainlensError("The run was stopped.")
                 if thread not in self._pools:
                     self._pools[thread] = loky.ProcessPoolExecutor(
-                        1, initializer=_follow, initargs=(self._watched, self._scratch), env=self._settings
+                        1,
+                        initializer=_follow,
+                        initargs=(self._watched, self._scratch),
+                        env=self._settings,
                     )
                 future = self._pools[thread].submit(function, *args)
             return future.result()

@@ -85,11 +85,14 @@ def is_corrected(path: Path | Selection, corrections: Path | None) -> bool:
 
 
 def check_one_patient(chosen: Iterable[Series], path: Path | Selection) -> None:
-    """Refuse series that would be measured together, and are known to be of two patients."""
+    """Refuse series that would be measured together, and are known to be of two patients.
+
+    A cohort's plan has settled that for its selections.
+    """
     patients = {series.patient for series in chosen}
     # A name from DICOM cannot be compared with one from BIDS.
     kinds = [len(patient) for patient in patients if patient]
-    if len(kinds) > len({*kinds}) and not is_corrected(path, None):
+    if len(kinds) > len({*kinds}) and isinstance(path, Path):
         raise InputError(
             f"{path} holds scans of several patients. Use `brainlens run` for a cohort."
         )

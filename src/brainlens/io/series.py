@@ -58,7 +58,7 @@ class Series:
     def patient(self) -> tuple[str, ...] | None:
         """Who it is of, where its tags or its BIDS name tell. Only for comparing."""
         if isinstance(self.source, DicomSeries):
-            return self.source.patient
+            return self.source.patient[:3]
         match = _BIDS_NAME.fullmatch(plain_name(self.source))
         return (match["subject"],) if match else None
 
@@ -88,7 +88,7 @@ class Selection:
 
     name: str
     series: list[Series]
-    corrected: bool = False  # Whether the user has said which series is which.
+    corrected: bool = False  # Whether the user has said which T1 has contrast agent.
 
     def __str__(self) -> str:
         return self.name

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,6 @@ from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import impact, quality, study_quality
 from brainlens.tasks.impact import MASK_FILE, across
-from brainlens.threads import thread_pool
 
 BRAIN_FILE = "glioma_brain.nii.gz"
 # How much likelier contrast agent must look: in a lone T1, and in one of two than in the other.

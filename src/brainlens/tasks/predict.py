@@ -37,8 +37,8 @@ from brainlens.results.quality import Concern, Quality
 from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
-from brainlens.tasks.study_quality import judge_study
 from brainlens.tasks.impact import TITLES, marked_slices, region_volumes, texture_figures
+from brainlens.tasks.study_quality import judge_study
 
 _TISSUES = {1: "Gray matter", 2: "White matter", 3: "CSF"}
 

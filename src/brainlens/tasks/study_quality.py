@@ -1,14 +1,14 @@
 """Judging a study of several sequences. docs/glioma.md lists the limits."""
 
 from collections.abc import Iterator, Mapping
-
 from functools import partial
+
 from brainlens.io.scans import Scan
 from brainlens.methods.multiseq.survey import Findings, Study, examine, survey
 from brainlens.models.model import Model, shipped_model
-from brainlens.threads import thread_pool
 from brainlens.results.quality import Concern
 from brainlens.tasks.quality import field_of_view_concerns, signal_concerns
+from brainlens.threads import thread_pool
 
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
 _NEEDED = ("T1c", "FLAIR")

@@ -99,11 +99,13 @@ def make_app(folder: Path, port: int, limit_bytes: int, jobs: int | None = None)
     def download(upload: found) -> FileResponse:
         return FileResponse(upload.archive(), filename="brainlens-results.zip")
 
+    @app.get("/uploads/{key}/who-is-who.csv")
+    def who_is_who(upload: found) -> FileResponse:
+        return _file(upload.key_file)
+
     @app.get("/uploads/{key}/results/{name:path}")
     def result(upload: found, name: str) -> FileResponse:
-        if not (path := below(upload.results, name)).is_file():
-            raise HTTPException(404, "There is no such file.")
-        return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})
+        return _file(below(upload.results, name))
 
     @app.delete("/uploads/{key}")
     def delete(upload: found, key: str) -> None:
@@ -116,6 +118,12 @@ def make_app(folder: Path, port: int, limit_bytes: int, jobs: int | None = None)
 
     app.mount("/", StaticFiles(directory=_STATIC, html=True))
     return app
+
+
+def _file(path: Path) -> FileResponse:
+    if not path.is_file():
+        raise HTTPException(404, "There is no such file.")
+    return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})
 
 
 def _guard(app: FastAPI, port: int) -> None:

@@ -25,6 +25,7 @@ class Upload:
     def __init__(self, folder: Path, limit_bytes: int, jobs: int | None) -> None:
         self.stage: Literal["uploading", "running", "done", "failed"] = "uploading"
         self.results = folder / "results"
+        self.key_file = folder / "who-is-who.csv"
         self._folder, self._scans = folder, folder / "scans"
         self._limit_bytes, self._jobs = limit_bytes, jobs
         self._bytes = self._files = 0
@@ -96,7 +97,8 @@ class Upload:
         """The scans are deleted, however it ends."""
         try:
             self._stop_if_discarded()
-            cohort = self._run(sequences, progress=self._note, **options)
+            cohort = self._run(sequences, progress=self._note, write=self.key_file, **options)
+            self._status["has_key"] = len({x.subject for x in cohort.cases if x.private}) > 1
             self._status["cases"] = list(map(_described, cohort.rows))
         except BrainlensError as error:
             self._status["error"] = str(error)

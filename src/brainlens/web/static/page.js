@@ -22,7 +22,7 @@ function element(tag, properties, ...children) {
 }
 
 function show(...ids) {
-  const parts = ["choose", "busy", "plan", "results", "measure", "download", "overview", "report"];
+  const parts = ["choose", "busy", "plan", "results", "measure", "download", "overview", "who", "report"];
   for (const id of parts) byId(id).hidden = !ids.includes(id);
   byId("actions").hidden = ids.includes("choose");
 }
@@ -175,7 +175,9 @@ async function follow() {
   byId("download").href = `uploads/${key}/results.zip`;
   byId("overview").href = `uploads/${key}/results/index.html`;
   if (first) byId("report").src = reportOf(first.name);
-  show("results", "download", first && "report", status.cases.length > 1 && "overview");
+  byId("who").href = `uploads/${key}/who-is-who.csv`;
+  const several = status.cases.length > 1;
+  show("results", "download", first && "report", several && "overview", status.has_key && "who");
 }
 
 for (const input of [byId("files"), byId("folder")]) {
