@@ -202,7 +202,8 @@ class _Folders:
 
     def reclaim(self, case: Case) -> None:
         votes = Counter(name for key in case.keys for name in self._by_key.get(key, ()))
-        case.name = next((name for name, _ in votes.most_common() if name in self._unclaimed), "")
+        free = sorted(self._unclaimed.intersection(votes))
+        case.name = max(free, key=votes.__getitem__, default="")
         self._unclaimed.discard(case.name)
 
     def fresh(self, wanted: str) -> str:
