@@ -4,6 +4,7 @@ import shutil
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
 from builders import blobs, save, volume_dataset
 
 import brainlens
@@ -76,6 +77,50 @@ def test_every_layout_gives_the_same_cases(tmp_path, build):
 def test_plain_folders_with_numbered_channels(tmp_path):
     plain(tmp_path, "_0000", "_0001", "")
     assert open_dataset(tmp_path).channels == ["channel 0", "channel 1"]
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "channels", "unlabelled"),
+    [
+        ("a_t1 a_flair b_t1 b_flair", "a_flair_mask", ["T1", "FLAIR"], ["b"]),
+        ("a_t1 a_t1_post b_t1 b_t1_post", "a", ["T1", "T1c"], ["b"]),
+        ("a_scan b_scan", "a_scan", ["scan"], ["b"]),
+        ("a_t1 b_t1 c_t1", "a b_t1", ["T1"], ["c"]),
+        ("a_0000 b_0000 c_0000", "a b_0000", ["channel 0"], ["c"]),
+        ("p_0000 p_0001 p_0002", "p_0000 p_0001", ["scan"], ["p_0002"]),
+    ],
+)
+def test_masks_find_their_scans(tmp_path, images, masks, channels, unlabelled):
+    for folder, names, data in (("images", images, CASES[0][0]), ("labels", masks, CASES[0][1])):
+        for name in names.split():
+            put(tmp_path / folder / f"{name}.nii", data)
+    data = open_dataset(tmp_path)
+    assert (data.channels, [case.name for case in data.unlabelled]) == (channels, unlabelled)
+    assert len(data.cases) == len(masks.split())
+    assert all(path.exists() for case in data.cases for path in case.images)
+
+
+def test_a_table_of_some_patients_drops_no_case(tmp_path):
+    plain(tmp_path)
+    (tmp_path / "cases.csv").write_text("id,patient\nc 1,someone\n")
+    assert {case.patient for case in open_dataset(tmp_path).cases} == {"someone", "c 0"}
+
+
+def test_slicer_segments_in_another_order_are_refused(tmp_path):
+    def draw(case, *names):
+        put(tmp_path / "images" / f"{case}.nii", CASES[0][0])
+        mask = SimpleITK.GetImageFromArray(CASES[0][1].astype(np.uint8).T)
+        for number, (value, name) in enumerate(zip("14", names, strict=True)):
+            mask.SetMetaData(f"Segment{number}_Name", name)
+            mask.SetMetaData(f"Segment{number}_LabelValue", value)
+        SimpleITK.WriteImage(mask, tmp_path / "labels" / f"{case}.seg.nrrd")
+
+    (tmp_path / "labels").mkdir()
+    draw("a", "left", "right")
+    assert open_dataset(tmp_path).labels == {"left": 1, "right": 4}
+    draw("b", "right", "left")
+    with pytest.raises(InputError, match="1 is 'left' in a"):
+        open_dataset(tmp_path)
 
 
 def test_bids_never_guesses_between_masks(tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import tracemalloc
 from unittest import mock
 
@@ -15,8 +16,9 @@ from brainlens.io.layouts import open_dataset
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.unet import store
 from brainlens.methods.unet.design import plan_training
+from brainlens.methods.unet.examples import Example
 from brainlens.methods.unet.predict import cleaned
-from brainlens.methods.unet.review import suspects_among
+from brainlens.methods.unet.review import find_suspects, suspects_among
 from brainlens.models.card import Label
 from brainlens.models.settings import Budget, TrainingRun
 from brainlens.tasks import cross_validation
@@ -177,7 +179,27 @@ def test_wrong_masks_are_found_and_named(tmp_path, method):
 def test_hard_cases_are_not_taken_for_wrong_ones():
     rng = np.random.default_rng(0)
     assert suspects_among(rng.uniform(0.3, 0.9, 50)) == []
-    assert suspects_among([0.5, *rng.normal(0.87, 0.015, 50)]) == [0]
+    assert suspects_among(np.array([0.5, np.nan, *rng.normal(0.87, 0.015, 50)])) == [0]
+
+
+@pytest.mark.parametrize("sizes", [[0] * 12 + [50] * 8, [4, 9, 20, 40, 80, 150, 300, 600]])
+def test_lesions_and_controls_are_not_reviewed(tmp_path, sizes):
+    masks = [(np.arange(1000) < size).reshape(10, 10, 10) for size in sizes]
+    examples = [Example.of(x[None], x.astype(np.uint8), np.eye(2)) for x in masks]
+    assert find_suspects(None, examples, None, tmp_path / "review.json") == []
+
+
+def test_scans_that_were_learnt_never_pass_for_held_out(few, crossed, tmp_path):
+    again = brainlens.train(few, tmp_path / "again", start=crossed, steps=4)
+    assert not again.card.scores
+    renamed = shutil.copytree(few, tmp_path / "data")
+    (renamed / "cases.csv").write_text("id,split\nanna,test\n")
+    assert "trained on 1 of these 1" in brainlens.evaluate(again, renamed)["notes"][0]
+
+
+def test_an_empty_mask_among_two_still_trains(tmp_path):
+    model = brainlens.train(heads(tmp_path, [[0], []], side=16), tmp_path / "model", steps=4)
+    assert model.card.training_cases == 2
 
 
 def test_examples_are_not_held_in_memory(tmp_path):

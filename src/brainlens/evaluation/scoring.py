@@ -9,7 +9,7 @@ from brainlens.evaluation.outlines import OutlineScorer
 from brainlens.evaluation.report import WORST_CASES, draw_case
 from brainlens.evaluation.summary import Row, summarize_all
 from brainlens.image.image import Image
-from brainlens.io.datasets import Case, Dataset
+from brainlens.io.datasets import Case, Dataset, digest_of
 from brainlens.methods.merging import channel_order
 from brainlens.methods.pictures.reading import read_off
 from brainlens.methods.prediction import Prediction
@@ -36,6 +36,7 @@ class _Outcome:
     found: Image | None
     truth: Image | None
     measurements: dict[str, Any]  # Of a picture.
+    learnt: bool = False
 
 
 def score(model: Model, data: Dataset, split: str) -> dict[str, Any]:
@@ -45,8 +46,11 @@ def score(model: Model, data: Dataset, split: str) -> dict[str, Any]:
 def score_cases(model: Model, data: Dataset, split: str) -> list[Row]:
     cases = data.split(split)
     if not cases:
-        present = ", ".join(sorted({case.split for case in data.cases})) or "none"
-        raise InputError(f"{data.root} has no {split} split. Choose with --split from: {present}.")
+        held_out = sorted({case.split for case in data.cases} - {"train"})
+        other = f"--split {held_out[0]}" if held_out else "--folds 3 to retrain and score in turn"
+        raise InputError(
+            f"{data.root} has no {split} split. Give one in cases.csv, or use {other}."
+        )
     channel_order(model.card, data)
     shared = {x.name.lower() for x in model.card.labels} & {x.lower() for x in data.labels}
     # Pictures of other classes still show whether the model finds a tumor.
@@ -97,9 +101,11 @@ def _run(model: Model, data: Dataset, case: Case) -> _Outcome:
     order, scan = channel_order(model.card, data), channels[-1]
     prediction = run_model(model, [None if slot is None else channels[slot] for slot in order])
     if not data.holds_pictures:
-        return _Outcome(
-            prediction, scan, prediction.label_map(model.card.labels, scan.grid), truth, {}
+        learnt = (
+            bool(model.learnt) and case.split != "train" and digest_of(channels) in model.learnt
         )
+        labels = prediction.label_map(model.card.labels, scan.grid)
+        return _Outcome(prediction, scan, labels, truth, {}, learnt)
     measurements, found = read_off(prediction, model.card, scan.grid)
     return _Outcome(prediction, scan, found, truth, measurements)
 
@@ -117,4 +123,4 @@ def _row(case: Case, data: Dataset, outcome: _Outcome, scorer: OutlineScorer | N
         scores["accuracy"] = float(answer["true"] == answer["predicted"]) if scorer else None
         scores |= pictures.mask_scores(found, truth) if found and truth else {}
         row |= {"answer": answer, "repeats": case.repeats}
-    return row
+    return row | ({"repeats": True} if outcome.learnt else {})

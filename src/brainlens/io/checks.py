@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from brainlens.errors import InputError
-from brainlens.io.datasets import Case, Dataset
+from brainlens.io.datasets import Case, Dataset, digest_of
 from brainlens.threads import thread_pool
 
 _READERS = 2
@@ -25,8 +25,9 @@ class Checked:
 @dataclass(frozen=True)
 class _Reading:
     fault: str = ""
-    images: bytes = b""
-    mask: bytes = b""
+    images: str = ""
+    mask: str = ""
+    unmarked: bool = False
     read_s: float = 0
 
 
@@ -47,10 +48,12 @@ def check_datasets(datasets: list[Dataset], *, needs_unlabelled: bool) -> Checke
             elif is_raw and reading.images not in seen:
                 unlabelled.append(case)
             if case.split != "test":
-                digest.update(case.split.encode() + reading.images + reading.mask)
+                digest.update((case.split + reading.images + reading.mask).encode())
             seconds.append(reading.read_s)
         faults += [] if data.holds_pictures else _copies(data.cases, readings)
-        kept.append(replace(data, unlabelled=unlabelled))
+        pairs = zip(data.cases, readings, strict=False)
+        read = [replace(case, digest=x.images, unmarked=x.unmarked) for case, x in pairs]
+        kept.append(replace(data, cases=read, unlabelled=unlabelled))
     if faults:
         raise InputError("\n".join(faults))
     return Checked(kept, digest.hexdigest(), float(np.median(seconds)), skipped)
@@ -67,12 +70,8 @@ def _read(data: Dataset, case: Case) -> _Reading:
     read_s = time.monotonic() - started
     if not data.holds_pictures and all(np.ptp(np.nan_to_num(x.data)) == 0 for x in images):
         return _Reading(f"{case.name}: its scan is blank.")
-    marks = _digest(mask.data) if mask else b""
-    return _Reading("", b"".join(_digest(x.data) for x in images), marks, read_s)
-
-
-def _digest(array: np.ndarray) -> bytes:
-    return hashlib.sha256(array.tobytes("F")).digest()
+    unmarked = mask is not None and not mask.data.any()
+    return _Reading("", digest_of(images), digest_of([mask] if mask else []), unmarked, read_s)
 
 
 def _copies(cases: list[Case], readings: list[_Reading]) -> list[str]:

@@ -36,6 +36,9 @@ class Case:
     boxes: np.ndarray | None = None  # Corners as shares of the picture, where there is no mask.
     plane: int | None = None  # The axial slice, for a picture that is cut from a scan.
     repeats: bool = False  # Whether a near-duplicate of it is in a split that is trained on.
+    # What the check before training found.
+    digest: str = ""
+    unmarked: bool = False
 
     @property
     def key(self) -> str:
@@ -181,6 +184,11 @@ class Dataset:
         lookup = np.zeros(max(self.relabelling) + 1, np.uint16)
         lookup[list(self.relabelling)] = list(self.relabelling.values())
         return lookup[stored.round().astype(np.uint16)]
+
+
+def digest_of(images: Iterable[Image]) -> str:
+    """Tells a scan by its voxels, whatever its name or format."""
+    return hashlib.sha256(b"".join(x.data.astype("f4").tobytes("F") for x in images)).hexdigest()
 
 
 def held_out_fifth(patients: Iterable[str]) -> set[str]:

@@ -33,7 +33,7 @@ def open_described(root: Path, table: Table | None) -> Dataset:
         raise InputError(f"{path} is not UTF-8 text.") from error
     channels = dict(sorted(described.channel_names.items()))
     entries = _entries(root, described.file_ending, list(channels), table)
-    cases, unlabelled = list_cases(root, entries, table)
+    cases, unlabelled = list_cases(root, entries, table, only_listed=True)
     labels = _labels(described.labels, path)
     groupings = {
         name: groups
@@ -60,7 +60,7 @@ def _entries(root: Path, ending: str, channels: list[int], table: Table | None) 
     raw = dict.fromkeys(names("imagesTr", suffixes[0]) if table is None else (), "imagesTr")
     raw |= dict.fromkeys(names("imagesTs", suffixes[0]), "imagesTs")
     entries = {name: Entry(images(folder, name), None) for name, folder in raw.items()}
-    for name in table or masked:
+    for name in (*masked, *(table or ())):
         mask = root / "labelsTr" / f"{name}{ending}"
         if mask.exists() or name not in raw:
             entries[name] = Entry(images("imagesTr", name), mask)

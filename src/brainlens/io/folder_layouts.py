@@ -1,6 +1,7 @@
 """Data sets of scans that only their file names describe: plain folders, BraTS and BIDS."""
 
 import json
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,15 +14,17 @@ from brainlens.io.datasets import Dataset
 from brainlens.io.label_names import discover_labels
 from brainlens.io.listing import Entry, Table, list_cases
 from brainlens.io.sequences import SEQUENCES, sequence_from_name
-from brainlens.io.series import CHANNEL_FILE, image_files, plain_name
+from brainlens.io.series import image_files, plain_name
 from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, read_volumes
 
 _MASK_WORD = re.compile(r"(^|[ ._-])(d?seg(mentation)?|ma?sk|labels?|roi|gt|truth)$", re.I)
 _IMAGE_WORD = re.compile(r"[ ._-](image|img|scan|vol(ume)?)$", re.I)
-_LAST_WORD = re.compile(r"(?P<case>.+)[ ._-](?P<word>[^ ._-]+)")
+_BREAK = re.compile(r"[ ._-]")
 _VISIT = re.compile(r"sub-[a-zA-Z0-9]+(_ses-[a-zA-Z0-9]+)?")
 _UNNAMED = "scan"
 _CASES_TO_SEE_GRIDS = 3
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,23 @@ def open_folders(root: Path, table: Table | None, wanted: Sequence[str] = ()) ->
     if not labelled:
         return None
     channels = _channels(root, labelled, wanted)
+    if not wanted and (unused := {x for case in labelled for x in case if x} - {*channels}):
+        log.warning("Left out, as rare or off the masks' voxels: %s", ", ".join(sorted(unused)))
     twice = [
         f"{name} has {' and '.join(path.name for path in case[channel])}"
         for name, case in found.items()
         for channel in (*channels, None)
-        if len(case.get(channel, ())) > 1 and (not table or name in table)
+        if len(case.get(channel, ())) > 1
     ]
     if twice:
         raise InputError("A case takes one mask and one file a sequence, but " + "; ".join(twice))
-    entries = {}
+    entries, splits = {}, any("split" in row for row in (table or {}).values())
     for name, case in sorted(found.items()):
         if None in case or case.keys() >= {*channels}:
             # A file that is lacking gets a path, so that the check names it with the other faults.
             images = [case.get(x, [root / f"the {x} of {name}"])[0] for x in channels]
             entries[name] = Entry(images, case[None][0] if None in case else None)
-    cases, unlabelled = list_cases(root, entries, table)
+    cases, unlabelled = list_cases(root, entries, table, only_listed=splits)
     labels = discover_labels(root, [case.mask for case in cases if case.mask], channels)
     relabelling = {value: value for value in labels.values()}
     return Dataset(root, channels, labels, cases, _licence(root), {}, relabelling, unlabelled)
@@ -77,24 +82,42 @@ def _plain(root: Path) -> Iterator[_File]:
         return
 
     def stem(path: Path) -> str:
-        return "_".join([*path.relative_to(root).parts[1:-1], plain_name(path)]).lstrip("_")
+        name = "_".join([*path.relative_to(root).parts[1:-1], plain_name(path)])
+        return _IMAGE_WORD.sub("", name)
 
-    def case_of_mask(path: Path) -> str:
-        return _MASK_WORD.sub("", stem(path).removesuffix(".seg")).rstrip("_") or stem(path)
+    def mask_stem(path: Path) -> str:
+        name = stem(path).removesuffix(".seg")
+        return _IMAGE_WORD.sub("", _MASK_WORD.sub("", name)) or name
 
-    cases = {*map(case_of_mask, masks)}
-    stems = [_IMAGE_WORD.sub("", stem(path)) for path in images]
-    yield from (_File(case_of_mask(path), None, path) for path in masks)
-    if cases & {*stems}:
-        sequences = {sequence_from_name(name) for name in stems if name in cases}
-        channel = (sequences.pop() if len(sequences) == 1 else None) or _UNNAMED
-        yield from (_File(x, channel, path) for x, path in zip(stems, images, strict=True))
-        return
+    stems, cases = list(map(stem, images)), list(map(mask_stem, masks))
+    endings = _channel_endings(stems, {*cases})
+
+    def parts(name: str) -> tuple[str, str]:
+        return next((x for x in _cuts(name) if x[1] in endings), (name, ""))
+
+    sequences = {sequence_from_name(name) for name in cases}
+    only = (sequences.pop() if len(sequences) == 1 else None) or _UNNAMED
     for name, path in zip(stems, images, strict=True):
-        if match := CHANNEL_FILE.fullmatch(name):
-            yield _File(match["case"], f"channel {int(match['channel'])}", path)
-        elif match := _LAST_WORD.fullmatch(name):
-            yield _File(match["case"], sequence_from_name(match["word"]) or match["word"], path)
+        case, word = parts(name)
+        named = f"channel {int(word)}" if word.isdecimal() else sequence_from_name(word) or word
+        yield _File(case, named or only, path)
+    yield from (_File(parts(x)[0], None, path) for x, path in zip(cases, masks, strict=True))
+
+
+def _cuts(name: str) -> list[tuple[str, str]]:
+    """Each way to cut a name in two between words, the longest ending first."""
+    return [(name[: x.start()], name[x.end() :]) for x in _BREAK.finditer(name, 1)]
+
+
+def _channel_endings(stems: list[str], masked: set[str]) -> set[str]:
+    """What follows the case in the scans' names. It is nothing where masks share those names."""
+    bare = masked - {*stems}
+    counts = Counter(word for name in stems for case, word in _cuts(name) if case in bare)
+    endings = {word for word, count in counts.items() if 2 * count >= len(bare)}
+    # A mask may be named for the one of several sequences that it was drawn on.
+    last = [cut for name in stems for cut in _cuts(name)[-1:] if sequence_from_name(cut[1])]
+    several = len({case for case, _ in last}) < len(last)
+    return endings | {word for _, word in last if several}
 
 
 def _case_folders(root: Path) -> Iterator[_File]:
@@ -102,13 +125,16 @@ def _case_folders(root: Path) -> Iterator[_File]:
     paths = _volumes(root)
     folders = {path.parent for path in paths}
     names = Counter(folder.name for folder in folders)
+    words = Counter(plain_name(path).removeprefix(path.parent.name) for path in paths)
     for path in (path for path in paths if path.parent != root):
         folder, word = path.parent, plain_name(path).removeprefix(path.parent.name)
         case = folder.name if names[folder.name] == 1 else "_".join(folder.relative_to(root).parts)
         if _MASK_WORD.search(word):
             yield _File(case, None, path)
         else:
-            yield _File(case, sequence_from_name(word) or word.strip("._- ") or _UNNAMED, path)
+            # A word that only one case has may be a patient's name, and would go on the card.
+            shared = word.strip("._- ") * (words[word] > 1)
+            yield _File(case, sequence_from_name(word) or shared or _UNNAMED, path)
 
 
 def _bids(root: Path) -> Iterator[_File]:
@@ -135,13 +161,17 @@ def _bids(root: Path) -> Iterator[_File]:
         for subject in sorted([*whole.glob("sub-*/"), *whole.glob("rawdata/sub-*/")]):
             for path in _volumes(subject):
                 name = plain_name(path)
-                if (visit := _VISIT.match(name)) and (sequence := _bids_sequence(name)):
+                if (visit := _VISIT.match(name)) and (sequence := _bids_sequence(path)):
                     yield _File(visit[0], sequence, path)
 
 
-def _bids_sequence(name: str) -> str | None:
+def _bids_sequence(path: Path) -> str | None:
     """The suffix decides, but only the other entities tell of a contrast agent."""
-    sequence = sequence_from_name(name.rpartition("_")[2])
+    name = plain_name(path)
+    suffix = name.rpartition("_")[2]
+    if "_part-phase" in name or "mask" in suffix or _MASK_WORD.search(name):
+        return None
+    sequence = sequence_from_name(suffix) or (suffix if path.parent.name == "anat" else None)
     return "T1c" if sequence == "T1" and sequence_from_name(name) == "T1c" else sequence
 
 

@@ -1,6 +1,7 @@
 """The labels of a data set that does not list them: their values, and a name for each."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,13 @@ _BRATS = {
 def discover_labels(root: Path, masks: list[Path], channels: list[str]) -> dict[str, int]:
     with thread_pool(_READERS) as pool:
         held = list(pool.map(_values, masks))
-    if named := _listed_names(root, masks[0]):
-        present = set().union(*held)
-        return {name: value for value, name in named.items() if value in present}
-    values = sorted(set().union(*held))
+    values, segments = sorted(set().union(*held)), _segment_names(masks)
     if not values:
         raise InputError(f"No mask in {root} can be read and holds whole numbers above 0.")
+    if named := _listed_names(root, masks[0]) or segments:
+        if not named.keys() & {*values}:
+            raise InputError(f"The masks in {root} hold {values}, and none of these has a name.")
+        return {name: value for value, name in named.items() if value in values}
     # Programs save a yes-or-no mask as 1 or as 255, and a mixture is no pair of structures.
     if len(values) > 1 and all(len(x) < 2 for x in held) and {*values} == {1, 255}:
         raise InputError(
@@ -55,6 +57,27 @@ def _values(path: Path) -> set[int]:
         return set()
     found = np.unique(data[data > 0.5]).round()
     return {int(x) for x in found if x < 2**16} if len(found) <= MAX_LABELS else set()
+
+
+def _segment_names(masks: list[Path]) -> dict[int, str]:
+    """Slicer numbers segments in the order drawn, so a value may differ in meaning by case."""
+    names: dict[int, tuple[str, Path]] = {}
+    for path in (x for x in masks if x.name.lower().endswith(".seg.nrrd")):
+        with path.open("rb") as file:
+            header = b"".join(takewhile(lambda line: line.strip(), file)).decode(errors="replace")
+        fields = dict(re.findall(r"^(Segment\d+_\w+):=(.*?)\s*$", header, re.M))
+        for key, value in fields.items():
+            if key.endswith("_LabelValue") and value.isdecimal():
+                name = fields.get(key.replace("LabelValue", "Name"), "")
+                first, source = names.setdefault(int(value), (name, path))
+                # One unnamed segment says nothing against another's name.
+                if first.lower() != name.lower() and not re.search(r"Segment_\d", first + name):
+                    raise InputError(
+                        f"Label {value} is {first!r} in {source.name} and {name!r} in {path.name}. "
+                        "Give the segments the same names and order in every case."
+                    )
+    found = {value: name for value, (name, _) in names.items()}
+    return found if len({*found.values()}) == len(found) else {}
 
 
 def _listed_names(root: Path, mask: Path) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """From the files that a layout of scans holds, and its `cases.csv`, to cases with splits."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ Table = dict[str, dict[str, str]]
 # BIDS names the subject first. BraTS ends a name with the number of the visit.
 _PATIENT = re.compile(r"sub-[a-zA-Z0-9]+|BraTS-[A-Z]+-\d{5}(?=-\d{3})")
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -20,15 +23,18 @@ class Entry:
 
 
 def list_cases(
-    root: Path, entries: Mapping[str, Entry], table: Table | None
+    root: Path, entries: Mapping[str, Entry], table: Table | None, *, only_listed: bool
 ) -> tuple[list[Case], list[Case]]:
-    """The labelled and the unlabelled cases. A table chooses among the labelled ones."""
+    """The labelled and the unlabelled cases. With `only_listed`, a table chooses the former."""
     if unknown := [name for name in table or () if name not in entries]:
         raise InputError(f"{root / 'cases.csv'} lists cases with no files: {', '.join(unknown)}")
+    unlisted = [x for x, entry in entries.items() if entry.mask and table and x not in table]
+    if unlisted := unlisted * only_listed:
+        log.warning("Left out, since cases.csv does not list them: %s", ", ".join(unlisted))
     listed = []
     for name in dict.fromkeys([*(table or ()), *entries]):
         entry = entries[name]
-        if entry.mask and table and name not in table:
+        if name in unlisted:
             continue
         facts = (table or {}).get(name, {})
         match = _PATIENT.match(name)

@@ -18,6 +18,7 @@ from brainlens.io.atomic import write_files
 from brainlens.models.card import Card
 
 CARD_FILE = "model.json"
+LEARNT_FILE = Path("private", "learnt.txt")
 _OPENING = Lock()
 _SHIPPED = Path(__file__).parent / "shipped"
 
@@ -34,6 +35,12 @@ class Model:
         """Identifies the weights."""
         files = sorted([*self.folder.glob("*.onnx"), *self.folder.glob("*.npz")])
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    @cached_property
+    def learnt(self) -> set[str]:
+        """The digests of the labelled scans that it, or a model before it, was trained on."""
+        path = self.folder / LEARNT_FILE
+        return {*path.read_text().split()} if path.exists() else set()
 
     def described(self) -> dict[str, Any]:
         return self.card.model_dump() | {"sha256": self.sha256}

@@ -26,7 +26,8 @@ class Scored:
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "Scored":
-        rows = score_cases(model, data, "val")
+        """Without the scans that a starting model or another data set has taught it."""
+        rows = [x for x in score_cases(model, data, "val") if "answer" in x or "repeats" not in x]
         return cls(rows, draw_worst(model, data, rows))
 
 
@@ -36,7 +37,8 @@ def folds_of(data: Dataset) -> list[Dataset]:
     if data.split("val") or not 1 < len(patients) < FEW_PATIENTS:
         return []
     bare = replace(data, unlabelled=[])
-    return [bare.validating_on(patients[n::FOLDS]) for n in range(min(FOLDS, len(patients)))]
+    folds = (bare.validating_on(patients[n::FOLDS]) for n in range(min(FOLDS, len(patients))))
+    return [fold for fold in folds if not all(case.unmarked for case in fold.split("train"))]
 
 
 def cross_validate(

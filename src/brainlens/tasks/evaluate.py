@@ -67,6 +67,9 @@ def evaluate(
         **summarize_all(rows),
         "notes": data.notes,
     }
+    if learnt := sum(bool(row.get("repeats")) for row in rows if "answer" not in row):
+        note = f"The model was trained on {learnt} of these {len(rows)} scans, which flatter it."
+        scores["notes"] = [*data.notes, note]
     if folds:
         note = "Each fold was trained anew on this data set alone, without a starting model."
         scores |= {"folds": by_fold, "notes": [*data.notes, note]}

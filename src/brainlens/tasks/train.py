@@ -25,7 +25,14 @@ from brainlens.io.layouts import open_dataset, open_for_model
 from brainlens.methods.merging import counterparts, labels_of
 from brainlens.methods.registry import trainer
 from brainlens.models.card import Card, DataCredit
-from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model, shipped_model
+from brainlens.models.model import (
+    CARD_FILE,
+    LEARNT_FILE,
+    Model,
+    ModelSource,
+    open_model,
+    shipped_model,
+)
 from brainlens.models.settings import PRESETS, Budget, TrainingRun
 from brainlens.tasks import cross_validation
 from brainlens.tasks.cross_validation import Scored, cross_validate, folds_of
@@ -128,12 +135,13 @@ def _fit_in_time(
     if run.budget.steps is None:
         closing = sum(len(data.split("val")) for data in datasets)
         closing += min(closing, WORST_CASES) + min(len(datasets[0].unlabelled), _RANKED_IN_TIME)
-        closing_s = _CLOSING_S + closing * checked.read_s * _READINGS_PER_PREDICTION
+        readings = getattr(trainer(run.method), "READINGS_PER_PREDICTION", _READINGS_PER_PREDICTION)
+        closing_s = _CLOSING_S + closing * checked.read_s * readings
         left_s = deadline - time.monotonic() - min(closing_s, run.budget.seconds / 4)
         left = last.budget.less(last.budget.seconds - min(left_s, last.budget.seconds))
         last = replace(last, budget=left, parent=run)
     model = fit(datasets, last)
-    model.card.notes += [cross_validation.NOTE.format(len(folds))] * bool(folds)
+    model.card.notes += [cross_validation.NOTE.format(len(folds))] * bool(scored and scored.rows)
     return model, scored
 
 
@@ -149,7 +157,7 @@ def _close(
             scored = Scored.of(model, data)
         elif data.split("val") and taught:
             record_scores(model, score(model, data, "val"))
-    scores = {"split": "val", **summarize_all(scored.rows)} if scored else None
+    scores = {"split": "val", **summarize_all(scored.rows)} if scored and scored.rows else None
     if scores:
         record_scores(model, scores)
     doubts = rank_unlabelled(model, first, deadline)
@@ -178,6 +186,9 @@ def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
         command=command,
         data=list({credit.licence + credit.name: credit for credit in credits}.values()),
     )
+    learnt = {case.digest for x in datasets if not x.holds_pictures for case in x.split("train")}
+    if learnt := (learnt | (run.start.learnt if run.start else set())) - {""}:
+        write_files({run.folder / LEARNT_FILE: "\n".join(sorted(learnt))})
     return Model(run.folder, card)
 
 
@@ -241,6 +252,8 @@ def _claim(run: TrainingRun, checked: Checked) -> None:
     fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
     claim = run.checkpoints / "run.txt"
     ours = claim.exists() and claim.read_text() == fingerprint
+    if claim.exists() and not ours and not any(run.checkpoints.rglob("*.pt")):
+        shutil.rmtree(run.checkpoints)  # That run ended before it had learnt anything.
     if not ours and any(path != claim for path in run.checkpoints.glob("*")):
         raise BrainlensError(
             f"{run.checkpoints} is from a run with other data or settings. "

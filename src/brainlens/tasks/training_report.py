@@ -31,7 +31,7 @@ def write_report(
         sizes = f"Scores are on {scores['cases']} held-out cases of {scores['patients']} patients."
         notes.insert(0, sizes)
     else:
-        notes.insert(0, "No case was held out, so there are no scores.")
+        notes.insert(0, "No case was new to the model, so there are no scores.")
     general = [*([means_table(scores)] if scores else []), *charts, Table("Plan", _plan(card))]
 
     ranked = [{"Case": name, "Doubt": f"{doubt:.3f}"} for name, doubt in doubts]

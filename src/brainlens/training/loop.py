@@ -57,7 +57,7 @@ def fit_network(
     network = build().to(device)
     optimizers, review = _optimizers(network, lesson), lesson.review
     checkpoint = checkpoints / f"{lesson.name}.pt"
-    step, spent_s = 0, 0.0
+    step, spent_s, finished = 0, 0.0, False
     history: list[tuple[float, float]] = []  # Each step's loss and accuracy.
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device, weights_only=True)
@@ -65,11 +65,13 @@ def fit_network(
         for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         step, spent_s, history = state["step"], state["spent_s"], state["history"]
+        finished = state["finished"]
 
-    def save() -> None:
+    def save(*, finished: bool = False) -> None:
         state = {
             "network": network.state_dict(),
             "optimizers": [x.state_dict() for x in optimizers],
+            "finished": finished,
         }
         with replacing(checkpoint) as temporary:
             torch.save({**state, "step": step, "spent_s": spent_s, "history": history}, temporary)
@@ -79,7 +81,7 @@ def fit_network(
         bar = progress.add_task(lesson.name, total=1, note="")
         progress.update(bar, completed=budget.share_used(step, spent_s))
         started, saved_s, losses = time.monotonic() - spent_s, spent_s, []
-        while (done := budget.share_used(step, spent_s)) < 1:
+        while not finished and (done := budget.share_used(step, spent_s)) < 1:
             if review and done >= _REVIEW_SHARE:
                 review(network.eval())
                 network.train()
@@ -96,7 +98,9 @@ def fit_network(
                 saved_s, losses = spent_s, []
                 if not progress.console.is_terminal:
                     progress.console.print(f"{lesson.name}: {done:.0%}, {note}")
-    save()
+    save(finished=True)
+    if review:
+        review(network.eval())
     if lesson.shown:
         np.save(checkpoints / f"{lesson.name}{CURVE_SUFFIX}", np.array(history))
     return network.cpu().eval(), step

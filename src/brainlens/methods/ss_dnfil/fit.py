@@ -1,7 +1,7 @@
 """Training ss-dnfil: on the labels, then in rounds on its own labels for the other scans."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from brainlens.errors import InputError
 from brainlens.io.atomic import replacing
-from brainlens.io.datasets import Dataset
+from brainlens.io.datasets import Case, Dataset
 from brainlens.methods.ss_dnfil.atlases import ATLAS_FILE, MOST_ATLASES, Atlas
 from brainlens.methods.ss_dnfil.features import (
     INPUT_STAGES,
@@ -47,6 +47,7 @@ from brainlens.training.losses import dice_loss, resolve_labels, segmentation_lo
 STAGES = ("cnn", "atlases", *INPUT_STAGES, "iterative-learning", "clean-up")
 FROM_PAPER = True
 CROSS_VALIDATES = True
+READINGS_PER_PREDICTION = 30
 MOST_UNLABELLED = 200
 _ROUNDS = 3
 _FIRST_SHARE, _DESCRIBING_SHARE, _ATLAS_SHARE = 0.25, 0.05, 0.1
@@ -74,7 +75,9 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     stack = _hierarchy(plain, plan, stages, run) if "dhsofm" in stages else None
     school = _School(plan, design, stages, run, stack, started + run.budget.seconds, Stored())
     named = zip(plain.folders, plain, strict=True)
-    described = Stored(school.described(folder.name, example) for folder, example in named)
+    described = Stored(school.in_time((school.described(x.name, y) for x, y in named), 0.25))
+    if len(described) < len(cases):
+        cases, notes = cases[: len(described)], [f"There was time for {len(described)} cases."]
     school.labelled = Stored(described.folders)
     iterates = "iterative-learning" in stages
     raw = school.describe_unlabelled(datasets) if iterates else []
@@ -132,7 +135,8 @@ def _hierarchy(plain: Stored, plan: Plan, stages: list[str], run: TrainingRun) -
 def _validation(datasets: list[Dataset], school: "_School") -> Stored:
     data = datasets[0]
     examples = ((case, school.plan.example(data, case)) for case in data.split("val")[:24])
-    return Stored(school.described(f"val-{case.key}", example) for case, example in examples)
+    described = (school.described(f"val-{case.key}", example) for case, example in examples)
+    return Stored(school.in_time(described, _DESCRIBING_SHARE))
 
 
 def _paper_loss(logits: Tensor, shares: Tensor, allowed: Tensor) -> Tensor:
@@ -165,17 +169,24 @@ class _School:
             store(replace(example, images=layers.astype(np.float16)), folder)
         return folder
 
-    def describe_unlabelled(self, datasets: list[Dataset]) -> list[Path]:
-        listed = [(n, case) for n, data in enumerate(datasets) for case in data.unlabelled]
-        deadline = time.monotonic() + self.run.budget.seconds * _DESCRIBING_SHARE
-        folders: list[Path] = []
-        for number, case in sorted(listed, key=lambda entry: entry[1].key)[:MOST_UNLABELLED]:
-            if folders and time.monotonic() > deadline:
+    def in_time(self, folders: Iterable[Path], share: float) -> list[Path]:
+        """As many as a share of the time yields."""
+        deadline, taken = time.monotonic() + self.run.budget.seconds * share, []
+        for folder in folders:
+            taken.append(folder)
+            if time.monotonic() > deadline:
                 break
+        return taken
+
+    def describe_unlabelled(self, datasets: list[Dataset]) -> list[Path]:
+        def described(number: int, case: Case) -> Path:
             images, grid = self.plan.images(datasets[number], datasets[number].read_images(case))
             blank = Example.of(images, np.zeros(grid.shape, np.uint8), np.ones((1, 1)))
-            folders.append(self.described(folder_of(self.run, number, case).name, blank))
-        return folders
+            return self.described(folder_of(self.run, number, case).name, blank)
+
+        listed = [(n, case) for n, data in enumerate(datasets) for case in data.unlabelled]
+        listed.sort(key=lambda entry: entry[1].key)
+        return self.in_time((described(*x) for x in listed[:MOST_UNLABELLED]), _DESCRIBING_SHARE)
 
     def corrigible(self, folder: Path) -> Path:
         """A copy of a case whose mask seems wrong, in which that mask is one vote among others."""
@@ -223,18 +234,20 @@ class _School:
         whole = self.run.budget
         if whole.steps:
             return replace(whole, steps=max(whole.steps - sum(self.steps.values()), 1))
-        return Budget(max(self.deadline - time.monotonic(), whole.seconds / 20) / 60)
+        # After a resume the clock has started again, though finished phases are not repeated.
+        unspent_s = whole.seconds * (1 - _FIRST_SHARE * len(self.steps))
+        left_s = min(self.deadline - time.monotonic(), unspent_s)
+        return Budget(max(left_s, whole.seconds / 20) / 60)
 
     def iterate(
         self, network: nn.Module, folders: list[Path], validation: Stored
     ) -> tuple[nn.Module, str]:
         """The best round's network, and a note. Without validation, every round is run."""
         labeller, fused = Labeller(self.plan, self.stages, self.design.mirror, folders), 0
-        if "atlases" in self.stages:
+        if "atlases" in self.stages and (atlases := _atlases(self.labelled, _VIEW_ATLASES)):
             budget = self.run.budget
             most = max(budget.steps // _STEPS_PER_ATLAS_VIEW, 2) if budget.steps else len(folders)
             deadline = time.monotonic() + budget.seconds * _ATLAS_SHARE
-            atlases = _atlases(self.labelled, _VIEW_ATLASES)
             fused = labeller.add_atlas_views(network, atlases, most, deadline)
         networks, best, rounds = (
             [network],

@@ -18,6 +18,7 @@ _SPREADS, _LEAST_GAP = 3.0, 0.06
 # Where even the better half fits loosely, a poor fit shows a hard case and not a wrong mask.
 _LEAST_GOOD_DICE = 0.75
 _MOST_SUSPECT_SHARE = 0.45
+_MOST_SIZE_SPREAD = 0.4
 _MARGIN_VOXELS = 16
 
 
@@ -48,11 +49,9 @@ def around_labels(example: Example) -> Example:
     return Example(example.images[:, *box], example.classes[box], example.allowed, [])
 
 
-def suspects_among(overlaps: Sequence[float]) -> list[int]:
+def suspects_among(overlaps: np.ndarray) -> list[int]:
     """Those far below the better half, whose spread wrong masks cannot have widened."""
-    if len(overlaps) < LEAST_CASES:
-        return []
-    low, good, high = np.percentile(overlaps, [50, 70, 90])
+    low, good, high = np.nanpercentile(overlaps, [50, 70, 90])
     below = np.flatnonzero(overlaps < good - max(_SPREADS * (high - low), _LEAST_GAP))
     sure = good > _LEAST_GOOD_DICE and len(below) <= _MOST_SUSPECT_SHARE * len(overlaps)
     return below.tolist() if sure else []
@@ -63,7 +62,20 @@ def find_suspects(
 ) -> list[int]:
     """The answer is kept in `record`, so that a resumed run gets the same."""
     if not record.exists():
-        parts = map(around_labels, examples if len(examples) >= LEAST_CASES else ())
-        overlaps = [agreement(probabilities(network, x.images, plan).argmax(0), x) for x in parts]
-        write_files({record: json.dumps(suspects_among(overlaps))})
+        write_files({record: json.dumps(_suspects(network, examples, plan))})
     return json.loads(record.read_bytes())
+
+
+def _suspects(network: nn.Module, examples: Sequence[Example], plan: Plan) -> list[int]:
+    sizes = np.array([np.count_nonzero(example.classes) for example in examples])
+    small, usual, large = np.percentile(sizes, [35, 50, 65])
+    # Lesions vary in size, and a small or odd one that fits poorly is the one to learn from.
+    if np.count_nonzero(sizes) < LEAST_CASES or large - small >= _MOST_SIZE_SPREAD * usual:
+        return []
+    overlaps = []
+    for example, size in zip(map(around_labels, examples), sizes, strict=True):
+        found = probabilities(network, example.images, plan).argmax(0)
+        # An empty mask is wrong only where the whole structure is in view.
+        judged = size or np.count_nonzero(found) > usual / 2
+        overlaps.append(agreement(found, example) if judged else np.nan)
+    return suspects_among(np.array(overlaps))
