@@ -97,6 +97,19 @@ def run(group: str, name: str, root: Path, out: Path) -> dict:
     return json.loads((folder / "model.json").read_text()) | json.loads(record.read_text())
 
 
+def plot_curve(root: Path, out: Path) -> None:
+    from matplotlib import pyplot
+
+    counts = [options["labelled"] for options in GROUPS["curve"].values()]
+    runs = [run("curve", name, root, out) for name in GROUPS["curve"]]
+    figure, axes = pyplot.subplots(figsize=(5.5, 3), layout="constrained")
+    axes.plot(counts, [x["scores"]["dice"] for x in runs], "o-")
+    axes.fill_between(counts, *zip(*(x["intervals"]["dice"] for x in runs), strict=True), alpha=0.2)
+    axes.set(xscale="log", xlabel="Labelled cases", ylabel="Dice")
+    axes.set_xticks(counts, map(str, counts))
+    figure.savefig(out / "labels.png", dpi=110)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -111,6 +124,8 @@ def main() -> None:
             scores = f"{found['scores']['dice']:.3f} ({low:.3f} to {high:.3f})"
             details = [found[key] for key in ("cost", "steps", "spacing_mm", "settings", "notes")]
             print(f"| {name} | {scores} | {found['scores']['jaccard']:.3f} |", *details, flush=True)
+        if group == "curve":
+            plot_curve(arguments.data, arguments.out)
 
 
 if __name__ == "__main__":

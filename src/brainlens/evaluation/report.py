@@ -23,11 +23,13 @@ def draw_case(scan: Image, found: Image | None, truth: Image | None) -> str:
     return draw_slice(to_gray(scan.data)[turn], pixel_mm, outlines)
 
 
-def means_table(scores: dict[str, Any]) -> Table:
+def means_table(scores: dict[str, Any], starting: tuple[str, ...] = ("",)) -> Table:
+    """Of the scores whose names start so. The accuracy of a class is always shown."""
     groups = named_groups(scores)
     means = [
         {"Score": name.replace("_", " ")} | {x: _with_interval(g, name) for x, g in groups.items()}
         for name in scores["scores"]
+        if name.startswith(starting) or (name == "accuracy" and "confusion" in scores)
     ]
     return Table("Means, with 95% intervals and the number of cases", means)
 

@@ -15,6 +15,7 @@ from brainlens.results.report import render_summary
 
 _POINTS = 60
 _SHOWN_NEXT = 10
+_MAIN_SCORES = ("dice", "hd95", "volume", "mask", "map50", "presence", "ece", "auc")
 
 
 def write_report(
@@ -32,7 +33,8 @@ def write_report(
         notes.insert(0, sizes)
     else:
         notes.insert(0, "No case was new to the model, so there are no scores.")
-    general = [*([means_table(scores)] if scores else []), *charts, Table("Plan", _plan(card))]
+    means = [means_table(scores, _MAIN_SCORES)] if scores else []
+    general = [*means, *charts, Table("Plan", _plan(card))]
 
     ranked = [{"Case": name, "Doubt": f"{doubt:.3f}"} for name, doubt in doubts]
     gallery, *listing = case_figures(scores, worst) if scores else [Table("", [])]
