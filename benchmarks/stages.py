@@ -36,6 +36,18 @@ SETUPS = {
             *("patch_accuracy", "patch_sensitivity", "patch_specificity", "patch_f1"),
         ],
     },
+    "bts-neunet": {
+        "data": "four-classes",  # From stroke_data.py.
+        "options": {"steps": 250},
+        "variants": each_off(
+            "wtbb", "ctbagn", "densegooglenet", "wso", "dbn", "attention", "nested"
+        )
+        | {"paper preset": {"preset": "paper", "steps": 100}},
+        "scores": [
+            *("dice_GM", "dice_WM", "dice_CSF", "dice_lesion"),
+            *("accuracy", "precision", "sensitivity", "specificity"),
+        ],
+    },
     "xaiss": {
         "data": "tumor-slices",
         "options": {"labelled": 1000, "steps": 400},

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 WHOLE_TUMOR, TUMOR_CORE, ENHANCING = TUMOR_REGIONS = ("whole_tumor", "tumor_core", "enhancing")
+LESION = "lesion"  # Of a stroke.
 
 _SPELLINGS = {
     "gray": "gm|gr[ae]y matter",
@@ -11,6 +12,7 @@ _SPELLINGS = {
     "csf": "csf",
     "hippocampus_left": "left hippocampus",
     "hippocampus_right": "right hippocampus",
+    LESION: "((ischa?emic|stroke) )?lesions?|stroke|infarct(ion)?",
     WHOLE_TUMOR: "(peritumou?ral )?o?edema|ed|snfh|whole tumou?r",
     TUMOR_CORE: "necro(sis|tic).*|ncr|netc?|non ?enhancing.*|tumou?r core",
     ENHANCING: "et|enhancing( tumou?r| tissue)?",

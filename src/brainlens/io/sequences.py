@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-SEQUENCES = ("T1", "T1c", "T2", "FLAIR", "DWI", "ADC", "localizer")
+SEQUENCES = ("T1", "T1c", "T2", "FLAIR", "DWI", "ADC", "b0", "Tmax", "PWI", "localizer")
 
 _AGENT = r"(contrast|gd|gado?|gadolinium|km|cm|ce)"
 _CONTRAST = rf"{_AGENT}|post(?! op)|post{_AGENT}"
 _NO_CONTRAST = rf"(pre|non|no|without|w o|wo|ohne|sans|sin|senza) {_AGENT}|ce (none|no|pre)"
+_EXPONENTIAL = r"d?eadc|^e adc|exp(onential)?(adc)?|adcexp"
 _NO_PLAIN_IMAGE = (
-    r"\b(seg|dseg|mask|labels?|phase|ph$|eadc|exp|exponential|fa$|colfa"
+    rf"\b(seg|dseg|mask|msk|labels?|phase|ph$|{_EXPONENTIAL}|fa$|colfa|b0 ?map|field ?map"
     r"|t[12] ?(maps?|images)|t2star\w*|inv ?[12])\b"
 )
 # The first match wins, so each entry comes before those whose words it may contain.
@@ -18,7 +19,11 @@ _WORDS = (
     (None, _NO_PLAIN_IMAGE),
     ("localizer", r"locali[sz]er|\w*scout|survey|3plane|loc"),
     ("ADC", r"d?adc|apparent"),
-    ("DWI", r"dwi|dti|tracew?|diff|diffusion|b1000"),
+    ("DWI", r"[ds]?b ?(8\d\d|9\d\d|[12]\d00)t?"),
+    ("b0", r"s?b ?0"),
+    ("DWI", r"(iso)?dwi|dti|tracew?|diff|diffusion"),
+    ("Tmax", r"t ?max"),
+    ("PWI", r"pwi|dsc"),
     ("T1c", r"t1w?( ?c|ce|gd|post)"),
     ("T1", r"(s|s?3d|sag|ax|cor|uni)?t1(w|n|w?3d)?|(me)?mp ?2?rage\d?|(ir)?f?spgr|bravo|3d tfe"),
     ("FLAIR", r"(t2|3d)?flair|t2f|dark ?fluid|tirm"),
@@ -43,16 +48,28 @@ def sequence_from_tags(tags: Mapping[str, Any]) -> str | None:
         return None
     if "LOCALIZER" in kinds:
         return "localizer"
+    name = str(tags.get("SeriesDescription", tags.get("ProtocolName", "")))
+    if kinds & {"EADC", "EXP", "FA"} or is_exponential_adc(name):
+        return None
     if "ADC" in kinds:
         return "ADC"
-    name = str(tags.get("SeriesDescription", tags.get("ProtocolName", "")))
-    sequence = sequence_from_name(name)
+    sequence = sequence_from_name(name) or ("DWI" if "TRACEW" in kinds else None)
     inversion_ms, echo_ms = tags.get("InversionTime", 0), tags.get("EchoTime", 99)
     timed_as_t1 = 300 < inversion_ms < 1400 and echo_ms < 10
     if sequence is None and timed_as_t1 and not re.search(_NO_PLAIN_IMAGE, _words(name)):
         sequence = "T1"
     agent = str(tags.get("ContrastBolusAgent", "")).lower() not in ("", "no", "none")
     return "T1c" if sequence == "T1" and agent else sequence
+
+
+def is_exponential_adc(name: str) -> bool:
+    return bool(re.search(rf"\b({_EXPONENTIAL})\b", _words(name)))
+
+
+def b_value_in_name(name: str) -> float | None:
+    """As in `dwi_b1000`, or in Siemens' sequence name `*ep_b1000t`. None unless there is one."""
+    found = re.findall(r"\b[ds]?b ?(0|[1-9]\d{1,3})t?\b", _words(name))
+    return float(found[0]) if len(found) == 1 else None
 
 
 def _words(name: str) -> str:

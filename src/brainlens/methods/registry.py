@@ -18,7 +18,18 @@ from brainlens.models.model import Model
 if TYPE_CHECKING:
     from brainlens.methods.multiseq.survey import Study
 
-METHODS = ("unet", "cascade", "multiseq", "slns", "ss-dnfil", "spotter", "xaiss", "iyolo")
+METHODS = (
+    "unet",
+    "cascade",
+    "multiseq",
+    "infarct",
+    "slns",
+    "bts-neunet",
+    "ss-dnfil",
+    "spotter",
+    "xaiss",
+    "iyolo",
+)
 
 
 def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:

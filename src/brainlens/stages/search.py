@@ -11,6 +11,10 @@ _C1, _C2 = 0.4, 0.5
 _ABANDONED_SHARE = 0.25
 _LEVY_STEP = 0.01
 _HALVING_EFFORTS = (1 / 9, 1 / 3, 1)
+_CONSTRICTION, _LEAST_PULL, _MOST_PULL = 0.703, 0.5, 1.5
+_LEAST_WAVES, _MOST_WAVES = 0.07, 0.75
+# Braik's a0, a1 and a2: how a shark's hearing and smell sharpen as the hunt goes on.
+_HEARING, _HEARING_ROUNDS, _SMELL = 6.25, 100, 0.0005
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,36 @@ def cuckoo_search(problem: Problem, rng: np.random.Generator) -> Found:
         nests[worst] = rebuilt.clip(problem.low, problem.high)
         costs[worst] = problem.cost(nests[worst], 1)
     return Found.among(nests, costs)
+
+
+def white_shark(problem: Problem, rng: np.random.Generator) -> Found:
+    """The White Shark Optimizer of Braik et al. 2022.
+
+    Each shark swims in waves toward the best place so far and toward another shark's best.
+    """
+    count = _population(problem)
+    rounds = problem.evaluations // count
+    points = problem.scatter(count, rng)
+    speeds, bests, costs = np.zeros_like(points), points.copy(), problem.cost(points, 1)
+    frequency = _LEAST_WAVES + (_MOST_WAVES - _LEAST_WAVES) / (_MOST_WAVES + _LEAST_WAVES)
+    for number in range(1, rounds):
+        prey, fading = bests[costs.argmin()], math.exp(-((4 * number / rounds) ** 2))
+        first, second, swims, schools, reach, step, side = rng.random((7, *points.shape))
+        speeds += (_MOST_PULL + fading) * first * (prey - points)
+        speeds += (_LEAST_PULL + fading) * second * (rng.choice(bests, count) - points)
+        speeds *= _CONSTRICTION
+        listens = 1 / (_HEARING + math.exp(min((rounds / 2 - number) / _HEARING_ROUNDS, 50)))
+        before, points = points, np.where(swims < listens, points, points + speeds / frequency)
+        # In a school, a shark moves halfway to a place beside the prey.
+        beside = prey + step * abs(reach * (prey - points)) * np.sign(side - 0.5)
+        smells = 1 - math.exp(-_SMELL * number / rounds)
+        points = np.where(schools < smells, (points + beside) / 2, points)
+        # Stopping on the wall itself would trap the whole school there.
+        inside = points.clip(problem.low, problem.high)
+        points = np.where(inside == points, points, (before + inside) / 2)
+        found = problem.cost(points, 1)
+        bests, costs = np.where((found < costs)[:, None], points, bests), np.minimum(found, costs)
+    return Found.among(bests, costs)
 
 
 def hybrid_grid_search(

@@ -21,6 +21,17 @@ def smooth_noise(shape: Sequence[int], knots: int, rng: np.random.Generator) -> 
     return 1.5 * upsample(torch.from_numpy(coarse), shape)[0]
 
 
+def random_field(shape: Sequence[int], scale: float, rng: np.random.Generator) -> Tensor:
+    """A field of deviation 1 with features about `scale` voxels in radius, and no lattice in it."""
+    step = max(scale, 1)
+    knots = [int(size / step) + 4 for size in shape]
+    field = torch.from_numpy(rng.standard_normal((1, *knots), np.float32))
+    for axis, (size, count) in enumerate(zip(shape, knots, strict=True)):
+        rows = _gaussian_rows(np.arange(size) / step + 1 + rng.random(), count, 0.7 * scale / step)
+        field = filter_axis(field, axis, rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    return field[0]
+
+
 def depth_in_blob_mm(offsets_mm: Tensor, radii_mm: np.ndarray, rng: np.random.Generator) -> Tensor:
     """About how deep each point lies in a rough ellipsoid around the origin. Negative outside."""
     radius = (offsets_mm / torch.from_numpy(radii_mm).float()).norm(dim=-1)
