@@ -94,6 +94,11 @@ def test_files_are_grouped_by_their_names(tmp_path, files, expected):
     assert plan(write_zip(tmp_path / "in.zip", tmp_path / "in")) == expected
 
 
+def test_only_the_tasks_that_were_asked_for_are_compared(tmp_path):
+    root = touch(tmp_path / "in", *(f"p/visit{n}/{x}.nii" for n in (1, 2) for x in ("T1", "FLAIR")))
+    assert list(plan(root, tasks="glioma,compare")) == ["p_visit1", "p_visit2", "p_glioma_change"]
+
+
 @pytest.mark.parametrize(
     ("labels", "order"),
     [

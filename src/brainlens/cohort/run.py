@@ -98,7 +98,7 @@ def run(
         state = State(root, out, earlier, settings)
         participants = participant_facts(root, _spellings(cases))
         todo = {case.name: state.review(case, participants[case.subject]) for case in cases}
-        asked = [x for x in cases if not x.tasks or x.tasks.keys() & names]
+        asked = [x for x in cases if not x.tasks or any(state.asks_for(x, t) for t in x.tasks)]
         if not asked:
             raise InputError(f"No study in {folder} allows {' or '.join(names)}.")
         if dry_run:

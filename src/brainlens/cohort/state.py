@@ -51,7 +51,7 @@ class State:
             allowed = task in case.tasks and not case.problem
             entry, inputs = entries.get(task, Entry()), self._inputs(case, task) if allowed else ""
             valid = allowed and entry.inputs == inputs
-            if allowed and task in self._settings.tasks:
+            if allowed and self.asks_for(case, task):
                 settings = self._settings_digest(case, task)
                 outputs = entry.outputs and outputs_digest(self._out / case.name, task)
                 if not (
@@ -74,6 +74,13 @@ class State:
             tasks=entries,
         )
         return todo
+
+    def asks_for(self, case: Case, task: str) -> bool:
+        """A comparison is asked for only of a task that runs now, or has run."""
+        names = self._settings.tasks
+        if not case.visits or case.compared in names:
+            return task in names
+        return task in names and any(self._outputs(x, case.compared) for x in case.visits)
 
     def retire_others(self, cases: list[Case]) -> None:
         """Earlier cases whose series or patient now belong to cases of this plan."""
