@@ -8,6 +8,7 @@ import pytest
 from builders import glioma_study, save_study, slice_picture
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
+from strokes import stroke_study
 from subjects import TASKS, Subject
 
 import brainlens
@@ -87,7 +88,7 @@ def found(picture):
 
 @pytest.fixture(scope="session")
 def subjects(brain, study, tmp_path_factory):
-    scans, made = study | {"t1": brain}, {}
+    scans, made = study | stroke_study(brain)[0] | {"t1": brain}, {}
     for task, (_, names, *_) in TASKS.items():
         own = {name: scans[name] for name in names}
         made[task] = Subject(task, own, save_study(tmp_path_factory.mktemp(task), own, "{}.nii"))

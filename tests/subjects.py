@@ -20,6 +20,7 @@ TASKS = {
         ["gray_matter_ml", "white_matter_ml", "hippocampus_left_ml", "hippocampus_right_ml"],
     ),
     "glioma": (["glioma"], ["t1c", "flair"], "glioma", ["whole_tumor_ml", "enhancing_ml"]),
+    "stroke": (["stroke"], ["dwi", "adc"], "stroke", ["lesion_ml"]),
     "predict": (["predict", "glioma"], ["flair"], "predict", ["oedema_ml"]),
     "compare": (["compare"], ["flair"], "change", ["whole_tumor_ml"]),
 }

@@ -7,6 +7,7 @@ import time
 
 import nibabel
 import numpy as np
+import PIL.Image
 import psutil
 import pytest
 from builders import (
@@ -21,6 +22,7 @@ from builders import (
     write_zip,
 )
 from distributed import Client, LocalCluster
+from strokes import at_b, stroke_study
 
 import brainlens
 from brainlens.cohort.identity import order_by_name
@@ -229,6 +231,22 @@ def test_the_derivatives_pass_the_bids_validator(finished):
     settings = os.environ | {"DENO_NO_UPDATE_CHECK": "1"}
     checked = subprocess.run([validator, root], capture_output=True, text=True, env=settings)
     assert not checked.returncode, checked.stdout
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_diffusion_series_and_a_picture_get_their_tasks(brain, picture, tmp_path):
+    scans, true = stroke_study(brain)
+    root = touch(tmp_path / "in", "dataset_description.json")
+    data = np.stack([at_b(scans, 0), at_b(scans, 1000)], -1).astype(np.float32)
+    save(root / "sub-1" / "dwi" / "sub-1_dwi.nii.gz", data, scans["dwi"].affine)
+    (root / "sub-1" / "dwi" / "sub-1_dwi.bval").write_text("0 1000")
+    PIL.Image.fromarray(picture).save(root / "slice.png")
+    true_ml = true.sum() * np.prod(scans["dwi"].header.get_zooms()) / 1000
+    for given in (root, write_zip(tmp_path / "in.zip", root)):
+        rows = brainlens.run(given, tmp_path / f"out{given.suffix}").measurements
+        assert rows["sub-1"]["lesion_ml"] == pytest.approx(true_ml, rel=0.25)
+        assert rows["slice"]["type"] == "glioma"
+    assert list(tmp_path.glob("out/derivatives/*/sub-1/dwi/sub-1_desc-stroke_dseg.nii.gz"))
 
 
 def test_the_page_puts_verdicts_and_outliers_first(tmp_path):

@@ -16,12 +16,17 @@ def holed(data):
     return data
 
 
-INTENSITIES = {"nan, inf and huge": holed, "shifted": lambda a: a - 5000, "negated": lambda a: -a}
+INTENSITIES = {"nan, inf and huge": holed, "negative": lambda a: -a - 5000}
 
 
 @pytest.mark.parametrize("kind", INTENSITIES)
 def test_untidy_intensities_change_nothing(subject, tmp_path, kind):
-    result = subject.measure_changed(lambda x: like(x, INTENSITIES[kind](x.get_fdata())), tmp_path)
+    def untidy(scan):
+        # An ADC has a unit, so its zero cannot move.
+        keeps_zero = kind == "negative" and scan is subject.scans.get("adc")
+        return like(scan, (np.negative if keeps_zero else INTENSITIES[kind])(scan.get_fdata()))
+
+    result = subject.measure_changed(untidy, tmp_path)
     assert subject.volumes(result) == pytest.approx(subject.volumes(subject.clean), rel=5e-3)
 
 
@@ -66,7 +71,7 @@ def phantom(data):
 SPOILED = {
     "noise": (lambda a: np.random.default_rng(0).random(a.shape), "noise"),
     "blank": (lambda a: a * 0 + 7, "blank"),
-    "phantom": (phantom, "brain|Judged from the image"),
+    "phantom": (phantom, "brain|Judged from the image|no ADC"),
     "half": (lambda a: a[: len(a) // 2], "missing"),
     "upside down": (lambda a: a[:, :, ::-1], "flipped"),
     "one slice": (lambda a: a[:, :, 40:41], "no whole head"),

@@ -5,16 +5,20 @@ from dataclasses import replace
 import nibabel
 import numpy as np
 import pytest
-from builders import save
+import SimpleITK
+from builders import save, write_dicom
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import axcodes2ornt, ornt_transform
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 from subjects import TASKS, labels_of
 
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
+from brainlens.io.scans import load_scans
+from brainlens.measure.volumes import volume_ml
 
 
 def assert_on_the_grid_of(mask, scan):
@@ -42,6 +46,31 @@ def triples(values):
     return st.tuples(values, values, values).map(np.array)
 
 
+@given(
+    axes=st.permutations(range(3)),
+    signs=triples(st.sampled_from([-1, 1])),
+    spacing_mm=triples(st.floats(0.3, 6)),
+    degrees=triples(st.floats(-20, 20)),
+    origin_mm=triples(st.floats(-300, 300)),
+    form=st.sampled_from(["nii.gz", "nrrd", "mha", "dicom"]),
+)
+def test_every_format_keeps_any_geometry(
+    tmp_path_factory, axes, signs, spacing_mm, degrees, origin_mm, form
+):
+    turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+    affine = from_matvec(turn @ (np.eye(3)[list(axes)] * signs * spacing_mm), origin_mm)
+    data, folder = np.zeros((8, 9, 6), np.int16), tmp_path_factory.mktemp("any")
+    data[1:3, 5:8, 1:5] = 1
+    if form == "dicom":
+        write_dicom(path := folder, data, affine)
+    else:
+        source = SimpleITK.ReadImage(save(folder / "source.nii", data, affine))
+        SimpleITK.WriteImage(source, path := folder / f"scan.{form}")
+    image = load_scans(path, ["T1"])[0].image
+    assert volume_ml(image) == pytest.approx(24 * spacing_mm.prod() / 1000, rel=1e-3)
+    assert image.center_of_mass_mm() == pytest.approx(apply_affine(affine, [1.5, 6, 2.5]), abs=0.02)
+
+
 @pytest.mark.parametrize("task", TASKS)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(
@@ -62,7 +91,9 @@ def test_any_axis_order_spacing_and_origin_gives_the_same_answer(
         return moved.as_reoriented(np.column_stack([axes, signs]))
 
     result = subject.measure_changed(stored, tmp_path_factory.mktemp("stored"))
-    assert subject.volumes(result) == pytest.approx(subject.volumes(subject.clean), rel=0.08)
+    # Resampling blurs a small, bright lesion over thick slices, and its outline grows.
+    rel = 0.15 if task == "stroke" else 0.08
+    assert subject.volumes(result) == pytest.approx(subject.volumes(subject.clean), rel=rel)
     for name in result.masks:
         masks = result.mask(name), subject.clean.mask(name)
         assert_on_the_grid_of(masks[0], stored(next(iter(subject.scans.values()))))

@@ -29,7 +29,7 @@ _OUTLINED = {
     "stroke": "Stroke lesions were segmented",
     "tumor": "Tumors in single slices were typed and outlined",
 }
-_U_NETS = {"cascade", "multiseq", "unet"}
+_U_NETS = {"cascade", "infarct", "multiseq", "unet"}
 
 
 def write_methods(
@@ -65,6 +65,8 @@ def write_methods(
                 f"with the model {name} (SHA-256 {sha256[:12]})."
             )
             if (model := model_for(task, others)).sha256 == sha256:
+                if task == "stroke" and task not in others:
+                    sentences.append("That model was trained on simulated lesions.")
                 credits += (x for data in model.card.data for x in data.licence.split(" | "))
     paragraph = " ".join([*sentences, *_comparisons(rows), *_quality(studies)])
     cited = [reference for short, reference in _REFERENCES.items() if short in paragraph]
