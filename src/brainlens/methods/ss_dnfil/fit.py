@@ -50,7 +50,8 @@ CROSS_VALIDATES = True
 READINGS_PER_PREDICTION = 30
 MOST_UNLABELLED = 200
 _ROUNDS = 3
-_FIRST_SHARE, _DESCRIBING_SHARE, _ATLAS_SHARE = 0.25, 0.05, 0.1
+# Shares of the time.
+_FIRST_SHARE, _DESCRIBING_SHARE, _ATLAS_SHARE, _LABELLING_SHARE = 0.25, 0.03, 0.08, 0.05
 _STEPS_PER_ATLAS_VIEW = 30
 _VIEW_ATLASES, _MAP_CASES = 4, 6
 _LABELLED_SHARE = 0.25
@@ -91,7 +92,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     build = starting_from(run.start, "cnn", partial(design.network, layers, plan.class_count))
     # Until the masks are reviewed, it is not known whether any round has work to do.
     may_iterate = iterates and bool(raw or len(cases) >= LEAST_CASES)
-    share = (_FIRST_SHARE if raw else 0.5) if may_iterate else 1
+    share = (_FIRST_SHARE if raw else 2 * _FIRST_SHARE) if may_iterate else 1
     network = school.teach("cnn", build, Stored(), share, review if iterates else None)
     doubted = [x for x in described.folders if x not in school.labelled.folders]
     if may_iterate:
@@ -220,7 +221,8 @@ class _School:
         if self.run.paper:
             lesson = Lesson(name, draw, _paper_loss, 32, 1e-3, weight_decay=0)
         else:
-            lesson = Lesson(name, draw, segmentation_loss, design.batch_size, muon=True)
+            rate = 4e-3 if self.steps else 8e-3
+            lesson = Lesson(name, draw, segmentation_loss, design.batch_size, rate, muon=True)
         network, self.steps[name] = fit_network(
             build,
             replace(lesson, review=review),
@@ -249,23 +251,20 @@ class _School:
             most = max(budget.steps // _STEPS_PER_ATLAS_VIEW, 2) if budget.steps else len(folders)
             deadline = time.monotonic() + budget.seconds * _ATLAS_SHARE
             fused = labeller.add_atlas_views(network, atlases, most, deadline)
-        networks, best, rounds = (
-            [network],
-            self._score(network, validation),
-            _ROUNDS if folders else 1,
-        )
+        networks, best = [network], self._score(network, validation)
+        rounds, kept, taught = _ROUNDS if folders else 1, 0, list[Path]()
         for number in range(rounds):
-            labeller.relabel(networks)
+            deadline = time.monotonic() + self.run.budget.seconds * _LABELLING_SHARE
+            labelled = labeller.relabel(networks, deadline)
             build, share = partial(deepcopy, networks[0]), 1 / (rounds - number)
-            pupil = self.teach(f"round{number + 1}", build, Stored(folders), share)
-            if validation and (score := self._score(pupil, validation)) <= best:
+            pupil = self.teach(f"round{number + 1}", build, Stored(labelled), share)
+            score = self._score(pupil, validation)
+            if validation and score <= best:
                 break
-            networks, best = [pupil, networks[0]], score if validation else best
-        else:
-            number = rounds
+            networks, best, kept, taught = [pupil, networks[0]], score, kept + 1, labelled
         return networks[0], (
-            f"{number} rounds of iterative learning were kept, on {len(folders)} model-labelled "
-            f"cases, of which {fused} had a vote from the atlases."
+            f"{kept} rounds of iterative learning were kept, on {len(taught)} model-labelled "
+            f"cases. The atlases voted on {fused}."
         )
 
     def _score(self, network: nn.Module, examples: Stored) -> float:

@@ -56,10 +56,12 @@ class Labeller:
             used += 1
         return used
 
-    def relabel(self, networks: Sequence[nn.Module]) -> None:
-        """`networks` are the newest first."""
+    def relabel(self, networks: Sequence[nn.Module], deadline: float) -> list[Path]:
+        """As many as there is time for. `networks` are the newest first."""
         allowed = np.eye(self.plan.class_count, dtype=np.float32)
-        for folder in self.folders:
+        for done, folder in enumerate(self.folders):
+            if done and time.monotonic() > deadline:
+                return self.folders[:done]
             # A copy, since Windows cannot replace a file that is mapped.
             layers = np.load(folder / "images.npy")
             total = sum(self._views(networks, layers))
@@ -74,6 +76,7 @@ class Labeller:
                 found = clean_up(found, self.plan.merged.labels, self.plan.settings)
             classes = found.argmax(0).astype(np.min_scalar_type(len(found)))
             store(Example.of(layers, classes, allowed), folder)
+        return self.folders
 
     def _views(self, networks: Sequence[nn.Module], layers: np.ndarray) -> list[np.ndarray]:
         """The second view is one voxel along, which the network's strides make another."""
