@@ -1,4 +1,4 @@
-"""nnU-Net and a MONAI U-Net on the hippocampus crops, given the same CPU time as brainlens.
+"""nnU-Net and MONAI's networks on the hippocampus crops, given the same CPU time as brainlens.
 
 PEER_PYTHON benchmarks/training_peers.py DATA SECONDS
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import nibabel
@@ -28,9 +29,9 @@ def shares_of(seconds: float) -> Iterator[float]:
         yield done
 
 
-def train_monai(files: list[dict], seconds: float, _: Path) -> tuple[Predictor, int]:
+def train_monai(name: str, files: list[dict], seconds: float, _: Path) -> tuple[Predictor, int]:
     from monai import data, losses, transforms
-    from monai.networks.nets import UNet
+    from monai.networks import nets
 
     keys, patch = ["image", "label"], (32, 48, 32)
     steps = [
@@ -40,7 +41,16 @@ def train_monai(files: list[dict], seconds: float, _: Path) -> tuple[Predictor, 
         transforms.RandSpatialCropd(keys, patch),
     ]
     cached = data.CacheDataset(files, transforms.Compose(steps), progress=False)
-    network = UNet(3, 1, 3, (16, 32, 64, 128), (2, 2, 2), num_res_units=2, norm="batch")
+    torch.manual_seed(0)
+    network = {
+        "U-Net": nets.UNet(3, 1, 3, (16, 32, 64, 128), (2, 2, 2), num_res_units=2, norm="batch"),
+        "U-Net++": nets.BasicUNetPlusPlus(3, 1, 3, (8, 8, 16, 32, 64, 8), norm="batch"),
+        "SegResNet": nets.SegResNet(3, 8, 1, 3),
+    }[name]
+
+    def logits(images: torch.Tensor) -> torch.Tensor:
+        return network(images)[0] if name == "U-Net++" else network(images)
+
     loss = losses.DiceCELoss(include_background=False, to_onehot_y=True, softmax=True)
     optimizer, rng, count = torch.optim.AdamW(network.parameters()), np.random.default_rng(0), 0
     for done in shares_of(seconds):
@@ -48,15 +58,17 @@ def train_monai(files: list[dict], seconds: float, _: Path) -> tuple[Predictor, 
         batch = [cached[int(index)] for index in rng.integers(len(cached), size=2)]
         image, label = (torch.stack([x[key].as_tensor() for x in batch]) for key in keys)
         optimizer.zero_grad()
-        loss(network(image), label).backward()
+        loss(logits(image), label).backward()
         optimizer.step()
+
+    network.eval()
 
     def predict(path: Path) -> np.ndarray:
         image = torch.tensor(nibabel.load(path).get_fdata()).float()
-        padding = [n for side in image.shape[::-1] for n in (0, -side % 8)]
+        padding = [n for side in image.shape[::-1] for n in (0, -side % 16)]
         padded = torch.nn.functional.pad((image - image.mean()) / image.std(), padding)
         with torch.no_grad():
-            found = network.eval()(padded[None, None])[0].argmax(0)
+            found = logits(padded[None, None])[0].argmax(0)
         return found[tuple(map(slice, image.shape))].numpy()
 
     return predict, count
@@ -108,7 +120,8 @@ def main() -> None:
             splits.setdefault(row["split"], []).append(
                 {"image": root / image, "label": root / label}
             )
-    for name, train in (("MONAI U-Net", train_monai), ("nnU-Net", train_nnunet)):
+    peers = {f"MONAI {x}": partial(train_monai, x) for x in ("U-Net", "U-Net++", "SegResNet")}
+    for name, train in (peers | {"nnU-Net": train_nnunet}).items():
         with tempfile.TemporaryDirectory() as scratch:
             predict, steps = train(splits["train"], seconds, Path(scratch))
         overlaps = []
