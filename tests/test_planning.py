@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import tracemalloc
+from dataclasses import replace
 from unittest import mock
 
 import nibabel
@@ -13,6 +14,7 @@ from builders import blobs, save, volume_dataset
 import brainlens
 from brainlens.evaluation.doubt import doubt_of
 from brainlens.io.layouts import open_dataset
+from brainlens.methods.merging import Merged
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.unet import store
 from brainlens.methods.unet.design import plan_training
@@ -161,6 +163,12 @@ def test_a_model_is_fine_tuned_to_other_labels(crossed, tmp_path):
     before, after = (stored_weights(x, "unet")["top.1.0.weight"].ravel() for x in (crossed, tuned))
     assert np.corrcoef(before, after)[0, 1] > 0.7
     assert brainlens.evaluate(tuned, data)["scores"]["dice"] > 0.7
+
+
+def test_fine_tuning_takes_the_label_values_of_the_new_masks(few, crossed):
+    data = replace(open_dataset(few), labels={"label 4": 1, "label 1": 2})
+    labels = Merged.like(crossed.card, [data]).labels
+    assert [(x.name, x.value) for x in labels] == [("label 1", 2), ("label 4", 1)]
 
 
 @pytest.mark.parametrize("method", ["unet", "ss-dnfil"])

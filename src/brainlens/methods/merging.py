@@ -43,6 +43,10 @@ class Merged:
         pairs = [(label, dataset) for dataset in datasets for label in labels_of(dataset)]
         known = all(counterparts(*pair, card.labels) for pair in pairs)
         labels = card.labels if known else cls.of(datasets).labels
+        # Predictions must come back in the values of the user's own masks.
+        own = {name.lower(): value for name, value in datasets[0].labels.items()}
+        if own.keys() == {x.name.lower() for x in labels} and not any(x.within for x in labels):
+            labels = [x.model_copy(update={"value": own[x.name.lower()]}) for x in labels]
         return cls(card.channels, card.optional_channels, labels)
 
     def allowed(self, dataset: Dataset) -> np.ndarray:
