@@ -1,11 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
-from builders import blank, like, read_rows
+from builders import blank, like, read_rows, save, save_study
+
+import brainlens
+from brainlens.methods.registry import run_on_study
 
 
 def contents(folder):
@@ -101,3 +105,19 @@ def test_two_tasks_share_one_report_and_one_row(cli, brain_file, measured, tmp_p
     assert page.count('<div class="viewer"') == 2
     row = read_rows(tmp_path)["brain"]
     assert float(row["gray_ml"]) == pytest.approx(float(row["gray_matter_ml"]), abs=0.01)
+
+
+def test_the_tissues_of_a_prediction_are_saved_and_not_measured(study, tmp_path, monkeypatch):
+    def with_tissues(model, surveyed):
+        tissues = surveyed.brain.with_data((surveyed.brain.data > 0.5) * np.uint8(2))
+        return replace(run_on_study(model, surveyed), tissues=tissues)
+
+    monkeypatch.setattr("brainlens.tasks.predict.run_on_study", with_tissues)
+    folder = save_study(tmp_path / "in", {"t1c": study["t1c"]})
+    result = brainlens.predict("glioma", folder).save(tmp_path / "out")
+    mask = result.mask("predict_tissue")
+    assert (mask.shape, np.unique(mask.dataobj).tolist()) == (study["t1c"].shape, [0, 2])
+    save(tmp_path / "out" / "predict_tissue_dseg.nii.gz", np.full(mask.shape, 3.0), mask.affine)
+    again = result.save(tmp_path / "out")
+    assert again.to_dict()["edited"]
+    assert again.measurements == result.measurements
