@@ -27,6 +27,7 @@ from strokes import at_b, stroke_study
 import brainlens
 from brainlens.cohort.identity import order_by_name
 from brainlens.cohort.page import write_page
+from brainlens.cohort.tables import participant_facts
 from brainlens.cohort.workers import open_workers
 from brainlens.models.model import shipped_model
 from brainlens.results.table import Row
@@ -74,6 +75,11 @@ BOTH = ["anatomy", "glioma"]
         (["T1/p1.nii", "FLAIR/p1.nii", "masks/p1.nii"], {"p1": BOTH}),
         (["p1/t1_mprage_sag.nii", "p1/ax_flair.nii", "p1/swi.nii", "p1/qc.png"], {"p1": BOTH}),
         (["a/p1/T1.nii", "b/p1/FLAIR.nii"], {"a_p1": ["anatomy"], "b_p1": ["glioma"]}),
+        (["FS/T1.nii", "KM/FLAIR.nii"], {"FS": ["anatomy"], "KM": ["glioma"]}),
+        (
+            [f"sub-{x}/anat/sub-{x}_T1w.nii" for x in ("TP01", "TP02", "20100112")],
+            {f"sub-{x}": ["anatomy"] for x in ("TP01", "TP02", "20100112")},
+        ),
         (["one.png", "one_mask.png", "derivatives/T1.nii"], {"one": ["tumor"]}),
         (
             ["controls/2024-01-31/T1.nii", "controls/2024-02-05/T1.nii"],
@@ -107,6 +113,7 @@ def test_only_the_tasks_that_were_asked_for_are_compared(tmp_path):
         (["ses-post", "ses-pre"], [1, 0]),
         (["ses-m12", "ses-baseline", "ses-m6"], [1, 2, 0]),
         (["week8", "month1"], None),
+        (["ses-20240131", "ses-20240131_2", "ses-20240601"], None),
         (["ses-skyra", "ses-prisma"], None),
     ],
 )
@@ -140,6 +147,60 @@ def test_dicom_is_grouped_by_its_tags_and_not_its_folders(tmp_path):
     (visits,) = (visits for name, visits in found.items() if name.endswith("_change"))
     assert [name[-8:] for name in visits] == ["20240131", "20240601"]
     assert (len(found), len({name.split("_")[0] for name in found})) == (6, 4)
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("word", ["DE-IDENTIFIED", "Anonymous_Patient", "REDACTED"])
+def test_an_anonymizers_word_joins_no_patients(tmp_path, word):
+    for n in (1, 2):
+        tags = {"PatientID": word, "PatientName": word, "StudyDate": f"2024010{n}"}
+        write_dicom(tmp_path / "in", TINY, np.eye(4), "t1", n, StudyInstanceUID=f"1.{n}", **tags)
+    assert len({name.split("_")[0] for name in plan(tmp_path / "in")}) == 2
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_patients_own_folder_names_no_case(tmp_path):
+    root = touch(tmp_path / "Testperson", "T1.nii")
+    write_dicom(root / "dicom", TINY, np.eye(4))
+    assert "Testperson" not in str(plan(root))
+
+
+def test_scans_beside_earlier_results_are_found(tmp_path):
+    results = ("p1/.measurements.sha256", "p1/T1/report.html", "p1/T1/adc.nii")
+    assert plan(touch(tmp_path / "in", "p1/T1.nii", *results)) == {"p1": ["anatomy"]}
+
+
+def test_a_subject_that_is_only_half_joined_gets_a_warning(tmp_path, caplog):
+    root = touch(tmp_path / "in", "p1_T1.nii", "x_FLAIR.nii")
+    plan(root, series={str(root / "x_FLAIR.nii"): {"sequence": "FLAIR", "subject": "p1"}})
+    assert "p1_2 is kept apart from p1" in caplog.text
+
+
+def test_columns_that_identify_are_not_joined(tmp_path):
+    names = [
+        "participant_name",
+        "Medical Record Number",
+        "patient_dob",
+        "birth_weight",
+        "site_name",
+    ]
+    lines = [["participant_id", *names], ["p1", *"abcde"]]
+    (tmp_path / "participants.tsv").write_text("\n".join(map("\t".join, lines)))
+    assert list(participant_facts(tmp_path, {"p1": ["p1"]})["p1"]) == names[-2:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names")
+@pytest.mark.usefixtures("in_process")
+def test_odd_names_links_and_tags_stop_nothing(tmp_path):
+    root = touch(tmp_path / "in", "p1_T1.nii")
+    (root / "p1_T1.nii").rename(root / os.fsdecode(b"G\xfcl_T1.nii"))
+    blank(root / os.fsdecode(b"M\xfcller_T1.nii"))
+    (root / "loop").symlink_to("loop")
+    write_dicom(root / "dicom", TINY, np.eye(4), InversionTime=[900, 2500])
+    assert list(plan(root).values()) == [["anatomy"]] * 3
+    redone(root, tmp_path / "out")
+    rows = read_rows(tmp_path / "out")
+    assert (rows["G_l"]["error"], rows["M_ller"]["error"]) == ("True", "False")
 
 
 @pytest.fixture(scope="module")
@@ -293,6 +354,12 @@ def test_a_changed_model_or_a_lost_file_is_redone(copies, tmp_path):
     (out / "sub-02" / "report.html").unlink()
     assert redone(root, out, tasks="anatomy").keys() == {"sub-02", "sub-03"}
     assert read_rows(out)["sub-01_ses-pre"]["whole_tumor_ml"]
+
+
+def test_a_deleted_label_table_does_not_stop_the_run(copies, caplog):
+    (copies[1] / "sub-01_ses-pre" / "glioma_dseg.tsv").unlink()
+    redone(*copies)
+    assert "is not copied" in caplog.text
 
 
 def test_a_corrected_mask_is_measured_and_never_overwritten(copies):

@@ -162,3 +162,21 @@ def test_a_folder_and_dropped_files(page, tmp_path):
     expect(page.locator(".study h3")).to_have_text(["a", "b"])
     page.get_by_label("all of one patient").check()
     expect(page.locator(".study h3")).to_have_text(["study"])
+
+
+def test_a_dropped_connection_loses_no_run(page, tmp_path):
+    page.set_input_files("#files", blank(tmp_path / "p1_T1.nii"))
+    page.evaluate(
+        """() => {
+            const real = window.fetch;
+            window.fetch = (url, options) => {
+                if (options.method !== "GET") return real(url, options);
+                window.fetch = real;
+                return Promise.reject(new TypeError("Failed to fetch"));
+            };
+        }"""
+    )
+    page.get_by_role("button", name="Measure").click()
+    expect(page.locator("#error")).to_contain_text("Trying again")
+    page.wait_for_selector("#download:visible")
+    expect(page.locator("#error")).to_be_hidden()

@@ -40,13 +40,17 @@ def write_derivatives(out: Path, cases: list[Case], rows: list[Row]) -> None:
     current = set()
     for case in cases:
         for path, source, sidecar in _masks(case, by_name):
-            target, mask = root / path, (out / case.name / source).read_bytes()
+            target, original = root / path, out / case.name / source
             current.add(target)
+            if not (original.exists() and label_table_path(original).exists()):
+                log.warning("%s or its table of labels is missing, and is not copied.", original)
+                continue
+            mask = original.read_bytes()
             if target.exists() and target.read_bytes() != mask and _is_changed(target):
                 log.warning("%s has changes of yours, and is kept. They are not measured.", target)
                 continue
             stated = sidecar | {"Case": case.name, "SHA256": hashlib.sha256(mask).hexdigest()}
-            labels = label_table_path(out / case.name / source).read_bytes()
+            labels = label_table_path(original).read_bytes()
             _update(
                 {target: mask, label_table_path(target): labels, _sidecar(target): _json(stated)}
             )

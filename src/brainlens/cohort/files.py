@@ -15,11 +15,15 @@ from brainlens.results.table import STAMP_FILE
 
 _SKIPPED_FOLDERS = {"derivatives", "labelstr", "labelsts", "__macosx", "$recycle.bin", "lost+found"}
 _BIDS_FOLDERS = ("sub-", "ses-", "anat", "dwi", "perf")
-_RESULT_FILES = {LEDGER_FILE, "report.html"}
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def printable(name: str) -> str:
+    """Names on an old disk need not be UTF-8, and JSON must be."""
+    return name.encode(errors="replace").decode()
 
 
 @dataclass(frozen=True)
@@ -60,37 +64,47 @@ def listings(root: Path, out: Path) -> Iterator[Listing]:
     if is_zip(root):
         yield _zip_listing(root)
         return
-    seen, waiting = {out.resolve()}, [(root, False)]
+    seen, waiting = {out.resolve()}, [(root, False, False)]
     while waiting:
-        folder, bids = waiting.pop()
+        folder, bids, in_results = waiting.pop()
         if (real := folder.resolve()) in seen:
             continue
         seen.add(real)
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            bids = bids or is_bids(folder)
         except OSError as error:
             yield Listing(folder, error=f"A folder cannot be read: {error.strerror}.")
             continue
         names = {entry.name for entry in entries}
-        if folder != root and (STAMP_FILE in names or names >= _RESULT_FILES):
+        # Only the cases' folders are passed over, since results may lie beside their scans.
+        if folder != root and "report.html" in names and (in_results or LEDGER_FILE in names):
             continue
-        bids = bids or is_bids(folder)
+        has_results = folder != root and STAMP_FILE in names
         files, below = {}, []
         for entry in entries:
             if entry.name.startswith("."):
                 continue
-            if entry.is_dir():
+            is_dir, is_file = _kind(entry)
+            if is_dir:
                 wanted = entry.name.startswith(_BIDS_FOLDERS) or not bids
                 if wanted and entry.name.lower() not in _SKIPPED_FOLDERS:
-                    below.append((Path(entry.path), bids))
-            elif not (entry.name.lower().endswith(".zip") and entry.is_file()):
+                    below.append((Path(entry.path), bids, has_results))
+            elif not (entry.name.lower().endswith(".zip") and is_file):
                 # A link to nothing, as git-annex leaves, is listed so that its study is reported.
-                found = entry.stat(follow_symlinks=entry.is_file())
+                found = entry.stat(follow_symlinks=is_file)
                 files[entry.name] = (found.st_size, found.st_mtime_ns)
             elif not bids:
                 yield _zip_listing(Path(entry.path))
         yield Listing(folder, files)
         waiting += reversed(below)
+
+
+def _kind(entry: os.DirEntry[str]) -> tuple[bool, bool]:
+    try:
+        return entry.is_dir(), entry.is_file()
+    except OSError:  # A link in a loop, or into a folder that is closed to the user.
+        return False, False
 
 
 def _zip_listing(path: Path) -> Listing:

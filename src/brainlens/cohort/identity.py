@@ -18,14 +18,18 @@ _TECHNIQUE = re.compile(
 )
 _DAY = r"(?:19|20)\d\d-?(?:0[1-9]|1[0-2])-?[0-3]\d"
 _VISIT = re.compile(
-    r"[-_. ]*(?<![^\W_])(ses-[^\W_]+|(?:ses|session|visit|timepoint|tp|week|month|year|day|fu"
+    r"[-_. ]*(?<![^\W_])(?<!sub-)"  # sub-TP01 is a patient.
+    r"(ses-[^\W_]+|(?:ses|session|visit|timepoint|tp|week|month|year|day|fu"
     rf"|follow[-_ ]?up)[-_ ]?\d+|baseline|follow[-_ ]?up|(?:pre|post)[-_]?op|{_DAY}"
     r"|(?<=BraTS-...-\d{5}-)\d{3})(?![^\W_])",
     re.IGNORECASE,
 )
 _FIRST_VISITS = {"baseline", "bl", "pre", "preop", "test", "before"}
 _LATER_VISITS = {"followup", "fu", "post", "postop", "retest", "after"}
-_PLACEHOLDER = re.compile(r"[\W_0x]*|(anon[a-z]*|unknown|none|n/?a|patient|removed|no ?id|\W)+")
+_PLACEHOLDER = re.compile(
+    r"[\W_0x]*|(anon[a-z]*+|de.?identified|redacted|removed|hidden|unknown|none|null|n/?a|no"
+    r"|patient|subject|name|id|[\W_])+"
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ def order_by_name(labels: Sequence[str]) -> list[int] | None:
     ranks, units = [], set()
     for label in labels:
         plain = re.sub(r"^ses-|[\W_]", "", label.lower())
+        if re.search(r"\d_\d{1,3}$", label):  # The ending only makes two equal names differ.
+            return None
         if numbered := re.fullmatch(r"([a-z]*)(\d+)([a-z]*)", plain):
             units.add((numbered[1], numbered[3]))
             ranks.append(float(numbered[2]))
@@ -120,7 +126,8 @@ def _of_file(one: Found, secrets: set[str]) -> Identity:
     private = not secrets.isdisjoint(words)
     if one.kind == "picture":
         return Identity((*folders, one.stem), (one.title,), private=private)
-    parts = [*(folder for folder in folders if _rest(folder)), _rest(one.stem)]
+    # Initials such as KM and FS can look like words for the sequence.
+    parts = [*(x for x in folders if _rest(x) or re.fullmatch("[A-Z]{2}", x)), _rest(one.stem)]
     visits = list(dict.fromkeys(visit for part in parts for visit in _VISIT.findall(part)))
     subject = tuple(dict.fromkeys(filter(None, (_trim(_VISIT.sub("", part)) for part in parts))))
     # Dated scans in a folder such as "controls" need not be of one patient.

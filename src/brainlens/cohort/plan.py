@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
-from brainlens.cohort.files import digest
+from brainlens.cohort.files import digest, printable
 from brainlens.cohort.identity import Identity, identify, order_by_name, visit_day
 from brainlens.cohort.search import Found
 from brainlens.cohort.tables import session_dates
@@ -69,7 +69,8 @@ def make_plan(
     studies = [study for _, visits in patients for study in visits]
     for study in studies:
         folders.reclaim(study)
-    _name_subjects(patients, earlier, plain_name(root))
+    # A folder with DICOM may itself be named after the patient.
+    _name_subjects(patients, earlier, "scan" if any(x.patient for x in found) else plain_name(root))
     comparisons: list[Case] = []
     for _, visits in patients:
         _name_sessions(visits, root)
@@ -125,7 +126,8 @@ def _name_subjects(
         x.subject[start:] for x, _ in patients if not x.private for start in range(len(x.subject))
     )
     names = {n: x.subject[0] for n, (x, _) in enumerate(patients) if x.given}
-    taken = {name.casefold() for name in names.values()}
+    given = {*names.values()}
+    taken = {name.casefold() for name in given}
     for number, (_, visits) in enumerate(patients):
         before = (earlier[study.name].subject for study in visits if study.name)
         if name := names.get(number) or next((x for x in before if x.casefold() not in taken), ""):
@@ -144,8 +146,10 @@ def _name_subjects(
             )
         else:
             shortest = (parts[n:] for n in reversed(range(len(parts))) if endings[parts[n:]] == 1)
-            wanted = "_".join(next(shortest, parts)) or root_name
+            wanted = printable("_".join(next(shortest, parts)) or root_name)
         name = names.get(number) or _unique(wanted, taken)
+        if not identity.given and wanted in given:
+            log.warning("%s is kept apart from %s. To join them, fill in all rows.", name, wanted)
         for study in visits:
             study.subject = name
 

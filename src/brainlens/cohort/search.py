@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from brainlens.cohort.files import Files, Listing, digest, listings, without_name
+from brainlens.cohort.files import Files, Listing, digest, listings, printable, without_name
 from brainlens.errors import InputError
 from brainlens.io.dicom import DicomSeries, find_dicom, sort_dicom
 from brainlens.io.sequences import sequence_from_name
@@ -120,6 +120,8 @@ def _in_listing(
             cause = "The zip holds further zips. Unpack the outer one."
     except (InputError, OSError) as error:
         cause = without_name(error, listing.place)
+    except Exception as error:  # Whatever is wrong with one folder, the others go on.
+        cause = f"An unforeseen {type(error).__name__} stopped the reading of its headers."
     if cause:
         place = str(listing.place)
         found.append(Found(place, "unreadable", where, keys=(digest(place),), error=cause))
@@ -180,7 +182,7 @@ def _files(listing: Listing, where: PurePosixPath, root: Path) -> Iterator[Found
                 id=series.id,
                 kind="picture" if series.is_picture else "volume",
                 path=where / name,
-                title=PurePosixPath(name).name,
+                title=printable(PurePosixPath(name).name),
                 stem=_study_stem(stem, series, facts),
                 sequence=series.sequence,
                 date=series.study_date,

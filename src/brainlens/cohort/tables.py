@@ -11,8 +11,10 @@ from brainlens.errors import InputError
 from brainlens.io.tables import read_table
 
 _IDENTIFYING = re.compile(
-    r"(patient|subject|first|last|full|given|family|sur)?name|dob|mrn|patientid"
-    r"|(patient)?birth(date|day)|dateofbirth"
+    r"(patients?|pat|pt|subject|participant)?"
+    r"((first|middle|last|full|given|family|maiden|fore|sur)?names?|initials|dob|mrn"
+    r"|birth(date|day)?|dateofbirth|((medical)?record|hospital|nhs|accession)(number|num|no|id))"
+    r"|patient(id|number)"
 )
 
 log = logging.getLogger(__name__)

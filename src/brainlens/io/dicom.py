@@ -212,6 +212,9 @@ def _read_tags(path: Path) -> Tags | None:
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
             tags = {element.keyword: element.value for element in header if not element.is_empty}
+            for name in ("EchoTime", "InversionTime", "NumberOfFrames"):
+                if not isinstance(tags.get(name, 0), int | float):  # Several values, or text.
+                    del tags[name]
             # pydicom reads a header that is cut short as far as it goes.
             kind = header.file_meta.get("MediaStorageSOPClassUID", _MR_IMAGES[0])
             return None if kind in _MR_IMAGES and "Columns" not in tags else tags

@@ -2,6 +2,7 @@
 
 const PARALLEL_UPLOADS = 4;
 const POLL_MS = 400;
+const RETRY_MS = 2000;
 const TASKS = {
   anatomy: "tissues and hippocampi",
   glioma: "glioma",
@@ -13,6 +14,9 @@ const byId = (id) => document.getElementById(id);
 // The key outlives a reload, so that the results are not lost with it.
 let key = sessionStorage.getItem("key");
 let sequences = {};
+
+class NoAnswer extends Error {}
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
 // Names go in as text nodes, never as markup.
 function element(tag, properties, ...children) {
@@ -45,7 +49,7 @@ async function ask(method, path, body) {
     body: isJson ? JSON.stringify(body) : body,
     headers: isJson ? { "Content-Type": "application/json" } : {},
   }).catch(() => {
-    throw new Error("brainlens does not answer, or a file cannot be read. Is it still running?");
+    throw new NoAnswer("brainlens does not answer, or a file cannot be read. Is it still running?");
   });
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.detail);
@@ -158,8 +162,24 @@ function caseRow(one) {
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 }
 
+// The run goes on when a connection drops, so that must not delete it.
+async function currentStatus() {
+  for (const mine = key; key && mine === key; ) {
+    try {
+      const status = await step("GET", "");
+      showError("");
+      return status;
+    } catch (error) {
+      if (!(error instanceof NoAnswer)) throw error;
+      showError("brainlens does not answer. Trying again.");
+      await pause(RETRY_MS);
+    }
+  }
+  return new Promise(() => {});
+}
+
 async function follow() {
-  const status = await step("GET", "");
+  const status = await currentStatus();
   if (status.stage === "uploading") return startOver();
   if (status.stage === "failed") throw new Error(status.error);
   if (status.stage === "done" || byId("cases").children.length !== status.cases.length) {
@@ -168,7 +188,7 @@ async function follow() {
   if (status.stage === "running") {
     const text = status.total ? `Measuring: ${status.done} of ${status.total} done` : "Measuring";
     showBusy(text, status.done, status.total, ...(status.done ? ["results"] : []));
-    await new Promise((resume) => setTimeout(resume, POLL_MS));
+    await pause(POLL_MS);
     return follow();
   }
   const first = status.cases.find((one) => one.has_report);
