@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from brainlens.io.atomic import write_files
+from brainlens.io.atomic import write_keeping_changes
 from brainlens.results.table import Row
 from brainlens.results.templating import templates
 
@@ -52,7 +52,7 @@ def write_page(out: Path, rows: list[Row]) -> None:
         headlines=_HEADLINES,
         strips={x: _strip(found) for x, found in values.items() if len(found) >= _FEWEST_CASES},
     )
-    write_files({out / "index.html": content})
+    write_keeping_changes(out / "index.html", content)
 
 
 def robust_z(values: list[float]) -> np.ndarray:
