@@ -77,7 +77,6 @@ def train_monai(name: str, files: list[dict], seconds: float, _: Path) -> tuple[
 def train_nnunet(files: list[dict], seconds: float, scratch: Path) -> tuple[Predictor, int]:
     for name in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{name}"] = str(scratch / name)
-    os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
     from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
     from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
@@ -92,6 +91,8 @@ def train_nnunet(files: list[dict], seconds: float, scratch: Path) -> tuple[Pred
     planning.extract_fingerprints([1], num_processes=1)
     planning.plan_experiments([1])
     planning.preprocess([1], configurations=["3d_fullres"], num_processes=[1])
+    os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
+    torch.set_num_threads(1)
     trainer, count = get_trainer_from_args("1", "3d_fullres", "all", device=cpu), 0
     trainer.on_train_start()
     for done in shares_of(seconds):
