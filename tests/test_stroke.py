@@ -163,6 +163,8 @@ def test_diffusion_names():
         ("flair", "t2", "Judged from the image"),
         ("dwi", "dwi", "same image"),
         ("noise", "adc", "noise"),
+        ("dwi", "noise", "ADC"),
+        ("dwi", "blank", "ADC"),
         ("flipped dwi", "flipped adc", "upright"),
         ("half dwi", "half adc", "missing|upright|No brain"),
     ],
@@ -179,10 +181,20 @@ def test_wrong_scans_are_refused(wrong_scans, dwi, adc, reason):
 def wrong_scans(brain, scans):
     made = glioma_study(brain, tumors=())[0] | scans
     made["noise"] = like(scans["dwi"], np.random.default_rng(0).random(scans["dwi"].shape))
+    made["blank"] = like(scans["dwi"], np.zeros(scans["dwi"].shape))
     for name, scan in scans.items():
         made[f"flipped {name}"] = like(scan, scan.get_fdata()[:, :, ::-1])
         made[f"half {name}"] = scan.slicer[:, :, scan.shape[2] // 2 + 2 :]
     return made
+
+
+def test_noise_outside_the_head_does_not_matter(scans, found):
+    dwi, adc = (np.pad(scan.get_fdata(), [(0, 60), (0, 60), (0, 0)]) for scan in scans.values())
+    adc[dwi == 0] = np.random.default_rng(0).uniform(0, 4000, (dwi == 0).sum())
+    result = brainlens.stroke(dwi=like(scans["dwi"], dwi), adc=like(scans["adc"], adc))
+    assert result.measurements["lesion_ml"] == pytest.approx(
+        found.measurements["lesion_ml"], rel=0.05
+    )
 
 
 def test_a_moved_adc_is_aligned(scans, found):
@@ -260,3 +272,6 @@ def test_real_scans(real_data):
         return brainlens.stroke(real_data / "stroke" / "imagesTr" / f"{name}_0000.nii.gz")
 
     assert run("healthy_toshiba").measurements["lesion_ml"] < 0.5
+    for name, least in (("acute_01", 0.8), ("acute_02", 0.3)):
+        true = nibabel.load(real_data / "stroke" / "labelsTr" / f"{name}.nii.gz")
+        assert overlap(voxels(run(name)), np.asarray(true.dataobj)) > least

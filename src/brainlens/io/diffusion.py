@@ -103,7 +103,7 @@ def load_diffusion(
             chosen = _choose(rest, given.keys(), optional, path, notes)
             sources |= {name: _read(series, path) for name, series in chosen.items()}
         study = _assembled(sources, b_value, notes, path)
-    firsts = [study.scans[name] for name in given if name in study.scans]
+    firsts = [study.scans[name] for name in list(study.scans)[:2] if name in given]
     case = plain_name(path) if path else _shared_name(firsts, list(given.values()))
     return replace(study, scans={name: replace(x, case=case) for name, x in study.scans.items()})
 

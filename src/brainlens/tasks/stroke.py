@@ -30,7 +30,7 @@ from brainlens.results.report import Layout
 from brainlens.results.result import Result
 from brainlens.stages.regions import without_specks
 from brainlens.tasks import quality
-from brainlens.tasks.stroke_context import TISSUES, Context, alignment_notes
+from brainlens.tasks.stroke_context import Context, alignment_notes
 from brainlens.tasks.stroke_measures import (
     LESION_AMONG_TISSUES,
     MASK_FILE,
@@ -39,8 +39,7 @@ from brainlens.tasks.stroke_measures import (
     Measures,
     lesion_table,
 )
-from brainlens.tasks.stroke_quality import diffusion_concerns
-from brainlens.tasks.study_quality import scan_concerns
+from brainlens.tasks.stroke_quality import diffusion_concerns, pair_concerns
 
 MNI_FILE = "stroke_mni_dseg.nii.gz"
 _SPECK_ML = 0.0075
@@ -100,7 +99,7 @@ def stroke(
         folder, named, sorted(optional), Path(series) if series else None, b_value
     )
     pair = dict(list(loaded.scans.items())[:2])
-    concerns, study = [*scan_concerns(pair)], None
+    concerns, study = [*pair_concerns(pair)], None
     if not concerns:
         b_step = (loaded.b_value or 0) - loaded.low_b_value if "b0" in pair else None
         first, second = pair.values()
@@ -127,9 +126,7 @@ def stroke(
     for name, scan in list(loaded.scans.items())[2:]:
         context.add(name, scan)
     prediction = _predict(chosen, study, context)
-    tissues = {x: found for x in TISSUES if (found := prediction.by_role(chosen.card.labels, x))}
-    if len(tissues) < len(TISSUES):
-        tissues = context.tissues(loaded.scans["T1"]) if "T1" in context.aligned else {}
+    tissues = context.tissues(loaded.scans["T1"]) if "T1" in context.aligned else {}
     grid = pair["DWI"].image.grid
     measures = Measures(
         study, grid, threshold, loaded.b_value, "b0" in pair, tissues, context.delayed_ml()

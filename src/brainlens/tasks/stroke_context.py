@@ -21,6 +21,7 @@ from brainlens.tasks import quality
 TISSUES = {"gray": "Gray matter", "white": "White matter", "csf": "CSF"}
 DELAY_S = 6
 _LEAST_INFORMATION = 0.15
+_FAR_MM = 20
 _USUAL_DELAY_S, _LONGEST_DELAY_S = 12, 100
 
 
@@ -68,6 +69,9 @@ class Context:
             moved = moved if moved.shift_mm > 1 and moved.gain > 0.02 else None
         if moved:
             self._moves[name] = moved
+        if moved and moved.shift_mm > _FAR_MM:
+            reason = "It lay far from the DWI. Make sure that it is of the same patient."
+            self.concerns.append(("check", f"{name}: {reason}"))
         self.aligned[name] = moved.place(image) if moved else image
         self.notes += alignment_notes(name, moved, scan, self.dwi)
         return None

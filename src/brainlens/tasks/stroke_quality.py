@@ -3,18 +3,33 @@
 from collections.abc import Iterator
 
 from brainlens.io.diffusion import DiffusionStudy
+from brainlens.io.scans import Scan
 from brainlens.methods.infarct.screen import Findings
 from brainlens.methods.infarct.survey import Study
 from brainlens.models.card import Card
 from brainlens.results.quality import Concern
+from brainlens.tasks.quality import field_of_view_concerns
+from brainlens.tasks.study_quality import scan_concerns
 
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
 # Of normal tissue, in 1e-6 mm²/s.
 _USUAL_ADC, _POSSIBLE_ADC = (600, 1050), (350, 1600)
-_PAIRED_CORRELATION, _UNRELATED_CORRELATION = -0.2, -0.07
+_TIGHT_CORRELATION, _PAIRED_CORRELATION, _UNRELATED_CORRELATION = -0.45, -0.2, -0.07
 _SURE, _DOUBTED, _LIKELY, _UNLIKELY = 0.97, 0.9, 0.7, 0.2
 # The ordinary sequence that each can be told from only by fine points.
 _LOOK_ALIKES = {"DWI": "FLAIR", "ADC": "T2"}
+
+
+def pair_concerns(pair: dict[str, Scan]) -> Iterator[Concern]:
+    """What shows before any network has run.
+
+    Outside the head an ADC is noise, so it is judged later, by how it matches the DWI's brain.
+    """
+    yield from scan_concerns({name: scan for name, scan in pair.items() if name != "ADC"})
+    if adc := pair.get("ADC"):
+        yield from ((verdict, f"ADC: {reason}") for verdict, reason in field_of_view_concerns(adc))
+        if adc.sha256 == pair["DWI"].sha256:
+            yield "fail", "The DWI and the ADC are the same image."
 
 
 def diffusion_concerns(
@@ -42,11 +57,12 @@ def _wrong_sequences(loaded: DiffusionStudy, found: Findings) -> Iterator[tuple[
     dwi, second = (scan.image.canonical().grid for scan in list(loaded.scans.values())[:2])
     paired = dwi.matches(second) and found.correlation < _PAIRED_CORRELATION
     own = {"DWI": found.dwi["DWI"], "ADC": found.adc["ADC"]}
+    neither = max(own.values()) < 0.35 and found.correlation > _TIGHT_CORRELATION
     for name in filter(own.__contains__, loaded.scans):
         chance, other = _likeliest_other(name, found)
         misnamed = loaded.scans[name].sequence not in (None, name)
         plain = other != _LOOK_ALIKES[name] and own[name] < 1 - _SURE
-        seconded = misnamed or not paired or max(own.values()) < 0.35
+        seconded = misnamed or not paired or neither
         yield (
             chance > 0.5 and own[name] < _UNLIKELY and (plain or seconded),
             f"Judged from the image, the {name} is {'an' if other == 'ADC' else 'a'} {other}. "
@@ -68,6 +84,10 @@ def _refusals(loaded: DiffusionStudy, study: Study, found: Findings) -> list[tup
             found.correlation > 0.25 and not bright_fluid and not derived,
             "The ADC is bright where the DWI is, so it is no ADC. "
             "It may be an exponential ADC, or another sequence.",
+        ),
+        (
+            found.covered_share < 0.2 or found.adc["no brain"] > _LIKELY,
+            "The ADC shows no brain where the DWI has one.",
         ),
         *_wrong_sequences(loaded, found),
         (

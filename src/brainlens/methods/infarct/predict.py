@@ -14,7 +14,7 @@ from brainlens.models.model import Model
 
 _BATCH = 8
 # A lesion is kept if some of it is this sure.
-_SURE = 0.8
+_SURE = 0.9
 
 
 def predict(model: Model, channels: Sequence[Image]) -> Prediction:
