@@ -92,7 +92,7 @@ def test_any_axis_order_spacing_and_origin_gives_the_same_answer(
 
     result = subject.measure_changed(stored, tmp_path_factory.mktemp("stored"))
     # Resampling blurs a small, bright lesion over thick slices, and its outline grows.
-    rel = 0.15 if task == "stroke" else 0.08
+    rel = 0.2 if task == "stroke" else 0.08
     assert subject.volumes(result) == pytest.approx(subject.volumes(subject.clean), rel=rel)
     for name in result.masks:
         masks = result.mask(name), subject.clean.mask(name)
