@@ -14,7 +14,10 @@ from brainlens.cli.outcomes import run_cases
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a task's name.")]
 Label = Annotated[str | None, Option(help="The column of cases.csv with the classes of slices.")]
-_METHOD_HELP = "unet (the default), ss-dnfil, slns, bts-neunet; for slices spotter, xaiss, iyolo."
+_METHOD_HELP = (
+    "unet (the default), ss-dnfil, slns or bts-neunet; for slices spotter, xaiss or iyolo; "
+    "cascade, multiseq and infarct retrain anatomy, glioma and stroke."
+)
 _DATASET_HELP = "A folder of labelled scans or pictures, in any usual layout."
 
 

@@ -32,7 +32,7 @@ from brainlens.io.series import (
     plain_name,
     sequence_of_file,
 )
-from brainlens.io.studies import _shared_name
+from brainlens.io.studies import shared_name
 from brainlens.io.volumes import from_nibabel, only_volume
 
 _UNWEIGHTED_B, _USUAL_B = 100, 1000
@@ -104,7 +104,7 @@ def load_diffusion(
             sources |= {name: _read(series, path) for name, series in chosen.items()}
         study = _assembled(sources, b_value, notes, path)
     firsts = [study.scans[name] for name in list(study.scans)[:2] if name in given]
-    case = plain_name(path) if path else _shared_name(firsts, list(given.values()))
+    case = plain_name(path) if path else shared_name(firsts, list(given.values()))
     return replace(study, scans={name: replace(x, case=case) for name, x in study.scans.items()})
 
 

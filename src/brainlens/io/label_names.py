@@ -63,8 +63,8 @@ def _segment_names(masks: list[Path]) -> dict[int, str]:
     """Slicer numbers segments in the order drawn, so a value may differ in meaning by case."""
     names: dict[int, tuple[str, Path]] = {}
     for path in (x for x in masks if x.name.lower().endswith(".seg.nrrd")):
-        with path.open("rb") as file:
-            header = b"".join(takewhile(lambda line: line.strip(), file)).decode(errors="replace")
+        with path.open(encoding="utf-8", errors="replace") as file:
+            header = "".join(takewhile(str.strip, file))
         fields = dict(re.findall(r"^(Segment\d+_\w+):=(.*?)\s*$", header, re.M))
         for key, value in fields.items():
             if key.endswith("_LabelValue") and value.isdecimal():

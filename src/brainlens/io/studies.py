@@ -61,7 +61,7 @@ def load_study(
     for sequence, scan in scans.items():
         if scan.is_picture:
             raise InputError(f"{scan.name} is a single picture, and the {sequence} must be 3-D.")
-    case = plain_name(path) if path else _shared_name(list(scans.values()), list(given.values()))
+    case = plain_name(path) if path else shared_name(list(scans.values()), list(given.values()))
     return {name: replace(scans[name], case=case) for name in named if name in scans}
 
 
@@ -84,7 +84,7 @@ def _from_series(
     return dict(zip(present, loading, strict=True)) | judged
 
 
-def _shared_name(scans: list[Scan], sources: list[ScanSource]) -> str:
+def shared_name(scans: list[Scan], sources: list[ScanSource]) -> str:
     """What the files' names have in common, or else their folder's name."""
     names = [scan.case for scan in scans]
     if len({*names}) <= 1:

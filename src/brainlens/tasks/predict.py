@@ -64,7 +64,11 @@ def predict(
         wanted = "3-D scans" if first.is_picture else "pictures"
         raise InputError(f"{first.case} does not suit this model, which was trained on {wanted}.")
     concerns = [
-        concern for channel in scans.values() for concern in quality.signal_concerns(channel)
+        concern
+        for name, channel in scans.items()
+        # Outside the head an ADC is noise by its making.
+        if len(scans) == 1 or sequence_from_name(name) != "ADC"
+        for concern in quality.signal_concerns(channel)
     ]
     prediction = Prediction({})
     if card.method == "multiseq":  # It takes whole heads, so it is known what they look like.

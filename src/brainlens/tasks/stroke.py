@@ -61,7 +61,10 @@ class _StrokeResult(Result):
             # The model's own masks stay, since a correction is known by differing from them.
             drawn["masks"] |= {name: self.masks[name] for name in edited}
             result = replace(self, **drawn)
-        return Result.write(result, folder, dicom_seg=dicom_seg)
+        saved = Result.write(result, folder, dicom_seg=dicom_seg)
+        if MNI_FILE not in result.images:
+            (folder / MNI_FILE).unlink(missing_ok=True)  # It would no longer follow the mask.
+        return saved
 
 
 def stroke(

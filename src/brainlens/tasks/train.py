@@ -176,6 +176,7 @@ def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
     recipe.notes += [NOTE.format(unmasked)] * bool(unmasked)
     teachers = [run.start, shipped_model("tumor") if unmasked else None]
     teachers += [shipped_model("anatomy")] * (run.method == "multiseq" and not run.start)
+    teachers += [shipped_model("glioma")] * (run.method == "infarct" and "screen" in recipe.steps)
     credits = [DataCredit(name=data.name, licence=data.licence) for data in datasets]
     credits += [credit for model in teachers if model for credit in model.card.data]
     card = Card(
