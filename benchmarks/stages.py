@@ -30,7 +30,7 @@ SETUPS = {
         "variants": each_off(
             "contourlet", "glcm", "haris", "vae", "lstm", "class-weights", "self-learning"
         )
-        | {"paper preset": {"preset": "paper"}, "unet": {"method": "unet", "steps": 260}},
+        | {"paper preset": {"preset": "paper"}, "unet": {"method": "unet", "steps": 700}},
         "scores": [
             *("dice_whole_tumor", "dice_tumor_core", "dice_enhancing"),
             *("patch_accuracy", "patch_sensitivity", "patch_specificity", "patch_f1"),

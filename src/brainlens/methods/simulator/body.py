@@ -99,7 +99,8 @@ class Body:
 
     def alter(self, box: Box, share: Tensor, t2: Tensor | float, adc: Tensor | float) -> Tensor:
         """Multiply the T2 signal and the ADC of a share of the tissue. Returns the DWI's gain."""
-        gain = share * (t2 * np.e ** (self.b * self.normal_adc * (1 - adc)) - 1)
+        decay = torch.as_tensor(self.b * self.normal_adc * (1 - adc))
+        gain = share * (t2 * decay.exp() - 1)
         self.b0[box] *= 1 + share * (t2 - 1)
         self.dwi[box] *= 1 + gain
         return gain
