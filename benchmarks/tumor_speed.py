@@ -45,7 +45,7 @@ def gliomas(data: Path, scratch: Path) -> None:
     for number, path in enumerate(x for x in sorted(native.iterdir()) if "seg" not in x.name):
         # As a scanner leaves them: 512 × 512 slices of 5 mm, the head moved between sequences.
         scan = simulate.moved(
-            nibabel.load(path),
+            nibabel.as_closest_canonical(nibabel.load(path)),
             np.full(3, 2 * number),
             np.array([0.47, 0.47, 5]),
             np.array([512, 512, 32]),

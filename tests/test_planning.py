@@ -194,7 +194,7 @@ def test_hard_cases_are_not_taken_for_wrong_ones():
 def test_lesions_and_controls_are_not_reviewed(tmp_path, sizes):
     masks = [(np.arange(1000) < size).reshape(10, 10, 10) for size in sizes]
     examples = [Example.of(x[None], x.astype(np.uint8), np.eye(2)) for x in masks]
-    assert find_suspects(None, examples, None, tmp_path / "review.json") == []
+    assert find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1), 0, "unet")) == []
 
 
 def test_scans_that_were_learnt_never_pass_for_held_out(few, crossed, tmp_path):

@@ -84,7 +84,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     raw = school.describe_unlabelled(datasets) if iterates else []
 
     def review(network: nn.Module) -> None:
-        suspects = find_suspects(network, described, plan, run.checkpoints / "review.json")
+        suspects = find_suspects(network, described, plan, run)
         school.labelled.folders = [x for n, x in enumerate(described.folders) if n not in suspects]
         run.doubt([cases[number].name for number in suspects])
 

@@ -29,7 +29,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     stages = [stage for stage in STAGES if stage not in run.without]
 
     def review(network: nn.Module) -> None:
-        suspects = find_suspects(network, examples, plan, run.checkpoints / "review.json")
+        suspects = find_suspects(network, examples, plan, run)
         trusted.folders = [x for n, x in enumerate(examples.folders) if n not in suspects]
         run.doubt([cases[number].name for number in suspects])
 

@@ -1,8 +1,8 @@
 """Finding the training masks that a half-trained network cannot agree with."""
 
 import json
+import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from brainlens.io.atomic import write_files
 from brainlens.measure.scores import dice
 from brainlens.methods.unet.examples import Example, Plan
 from brainlens.methods.unet.predict import segment_volume
+from brainlens.models.settings import TrainingRun
 
 LEAST_CASES = 8
 _SPREADS, _LEAST_GAP = 3.0, 0.06
@@ -19,6 +20,7 @@ _SPREADS, _LEAST_GAP = 3.0, 0.06
 _LEAST_GOOD_DICE = 0.75
 _MOST_SUSPECT_SHARE = 0.45
 _MOST_SIZE_SPREAD = 0.4
+_TIME_SHARE = 0.2
 _MARGIN_VOXELS = 16
 
 
@@ -58,15 +60,19 @@ def suspects_among(overlaps: np.ndarray) -> list[int]:
 
 
 def find_suspects(
-    network: nn.Module, examples: Sequence[Example], plan: Plan, record: Path
+    network: nn.Module, examples: Sequence[Example], plan: Plan, run: TrainingRun
 ) -> list[int]:
-    """The answer is kept in `record`, so that a resumed run gets the same."""
+    """Among as many as there is time for. The answer is kept, so a resumed run gets the same."""
+    record = run.checkpoints / "review.json"
     if not record.exists():
-        write_files({record: json.dumps(_suspects(network, examples, plan))})
+        deadline = time.monotonic() + run.budget.seconds * _TIME_SHARE
+        write_files({record: json.dumps(_suspects(network, examples, plan, deadline))})
     return json.loads(record.read_bytes())
 
 
-def _suspects(network: nn.Module, examples: Sequence[Example], plan: Plan) -> list[int]:
+def _suspects(
+    network: nn.Module, examples: Sequence[Example], plan: Plan, deadline: float
+) -> list[int]:
     sizes = np.array([np.count_nonzero(example.classes) for example in examples])
     small, usual, large = np.percentile(sizes, [35, 50, 65])
     # Lesions vary in size, and a small or odd one that fits poorly is the one to learn from.
@@ -74,6 +80,8 @@ def _suspects(network: nn.Module, examples: Sequence[Example], plan: Plan) -> li
         return []
     overlaps = []
     for example, size in zip(map(around_labels, examples), sizes, strict=True):
+        if time.monotonic() > deadline and np.count_nonzero(~np.isnan(overlaps)) >= LEAST_CASES:
+            break
         found = probabilities(network, example.images, plan).argmax(0)
         # An empty mask is wrong only where the whole structure is in view.
         judged = size or np.count_nonzero(found) > usual / 2
