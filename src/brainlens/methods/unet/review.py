@@ -78,7 +78,7 @@ def _suspects(
     # Lesions vary in size, and a small or odd one that fits poorly is the one to learn from.
     if np.count_nonzero(sizes) < LEAST_CASES or large - small >= _MOST_SIZE_SPREAD * usual:
         return []
-    overlaps = []
+    overlaps: list[float] = []
     for example, size in zip(map(around_labels, examples), sizes, strict=True):
         if time.monotonic() > deadline and np.count_nonzero(~np.isnan(overlaps)) >= LEAST_CASES:
             break
