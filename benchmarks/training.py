@@ -22,6 +22,7 @@ FEW = {"method": "ss-dnfil", "labelled": 4}
 GROUPS = {
     "clock": {
         "1 minute": {"minutes": 1},
+        "7 minutes": {"minutes": 7},
         "300 steps": {"steps": 300},
         "300 steps, ten times the cases": {"steps": 300, "data": training_sets.tenfold},
     },
