@@ -25,14 +25,11 @@ from brainlens.io.series import (
     Selection,
     Series,
     StudySource,
-    as_study,
-    channel_files,
     file_series,
     open_series,
     plain_name,
-    sequence_of_file,
 )
-from brainlens.io.studies import shared_name
+from brainlens.io.studies import shared_name, study_sources
 from brainlens.io.volumes import from_nibabel, only_volume
 
 _UNWEIGHTED_B, _USUAL_B = 100, 1000
@@ -83,12 +80,7 @@ def load_diffusion(
 ) -> DiffusionStudy:
     """Files that are `named` override the folder, in which the `optional` are looked for too."""
     given = {sequence: source for sequence, source in named.items() if source is not None}
-    path = None if folder is None else as_study(folder)
-    if path and len(files := channel_files(path)) > 1:
-        given = {str(x): file for file in files if (x := sequence_of_file(file)) in named} | given
-        if not given:
-            raise InputError(f"{path} has no dataset.json above it to say which channel is which.")
-        path = None
+    path, given = study_sources(folder, given, named)
     notes: list[str] = []
     sources = {x: _in_memory(y) for x, y in given.items() if isinstance(y, Image | SpatialImage)}
     with ExitStack() as opened:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import takewhile
@@ -43,12 +43,7 @@ def load_study(
     """The scans by sequence. `named` has every wanted one, and its files override the folder."""
     given = {sequence: source for sequence, source in named.items() if source is not None}
     wanted = [sequence for sequence in named if sequence not in given]
-    path = None if folder is None else as_study(folder)
-    if path and len(files := channel_files(path)) > 1:
-        given = {str(x): file for file in files if (x := sequence_of_file(file)) in wanted} | given
-        if not given:
-            raise InputError(f"{path} has no dataset.json above it to say which channel is which.")
-        path = None
+    path, given = study_sources(folder, given, named)
     with thread_pool(2) as pool:
         loading = pool.map(lambda name: load_scans(given[name], [name], corrections)[0], given)
         scans = dict(zip(given, loading, strict=True))
@@ -82,6 +77,19 @@ def _from_series(
     chosen = [choose_series(found, name, path) for name in present]
     loading = pool.map(lambda series: load_series(series, path), chosen)
     return dict(zip(present, loading, strict=True)) | judged
+
+
+def study_sources(
+    folder: StudySource | None, given: dict[str, ScanSource], sequences: Collection[str]
+) -> tuple[Path | Selection | None, dict[str, ScanSource]]:
+    """The folder to search, and the files by sequence. A file in nnU-Net's naming brings more."""
+    path = None if folder is None else as_study(folder)
+    if not path or len(files := channel_files(path)) < 2:
+        return path, given
+    given = {str(x): file for file in files if (x := sequence_of_file(file)) in sequences} | given
+    if not given:
+        raise InputError(f"{path} has no dataset.json above it to say which channel is which.")
+    return None, given
 
 
 def shared_name(scans: list[Scan], sources: list[ScanSource]) -> str:

@@ -1,13 +1,12 @@
 """U-Net++ (Zhou et al. 2018) with an attention gate on each skip, for 2-D and 3-D."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from brainlens.nets.attention import AttentionGate
-from brainlens.nets.unet import LAYERS, conv_block
+from brainlens.nets.unet import LAYERS, conv_block, encoder
 
 
 class _Node(nn.Module):
@@ -54,14 +53,7 @@ class NestedUNet(nn.Module):
         top, self.depth = widths[0], len(widths) - 1
         self.guides, self.guide_zero = guides, guide_zero
         self.stride = 2 ** (self.depth + halved)
-        stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
-        self.top = nn.Sequential(stem, conv_block(ndim, top, top))
-        self.down = nn.ModuleList(
-            nn.Sequential(
-                conv_block(ndim, fine, coarse, stride=2), conv_block(ndim, coarse, coarse)
-            )
-            for fine, coarse in pairwise(widths)
-        )
+        self.top, self.down = encoder(ndim, channels, widths, halved=halved)
         self.nodes = nn.ModuleDict(
             {
                 f"{level}_{column}": _Node(

@@ -21,6 +21,20 @@ def conv_block(ndim: int, before: int, after: int, kernel: int = 3, stride: int 
     )
 
 
+def encoder(
+    ndim: int, channels: int, widths: Sequence[int], *, halved: bool
+) -> tuple[nn.Sequential, nn.ModuleList]:
+    """The top level, and each level below it."""
+    top = widths[0]
+    stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
+    first = nn.Sequential(stem, conv_block(ndim, top, top))
+    down = nn.ModuleList(
+        nn.Sequential(conv_block(ndim, fine, coarse, stride=2), conv_block(ndim, coarse, coarse))
+        for fine, coarse in pairwise(widths)
+    )
+    return first, down
+
+
 class UNet(nn.Module):
     """U-Net with additive skips and batch norm. It returns logits on the input's grid.
 
@@ -53,14 +67,7 @@ class UNet(nn.Module):
         self.guides, self.guide_zero = guides, guide_zero
         outputs *= 1 + guides
         self.stride = 2 ** (len(widths) - 1 + halved)
-        stem = conv_block(ndim, channels, top, 4, 2) if halved else conv_block(ndim, channels, top)
-        self.top = nn.Sequential(stem, conv_block(ndim, top, top))
-        self.down = nn.ModuleList(
-            nn.Sequential(
-                conv_block(ndim, fine, coarse, stride=2), conv_block(ndim, coarse, coarse)
-            )
-            for fine, coarse in pairwise(widths)
-        )
+        self.top, self.down = encoder(ndim, channels, widths, halved=halved)
         self.bottom = nn.Sequential(
             *(conv_block(ndim, bottom, bottom) for _ in range(bottom_layers)),
             *([context(bottom)] if context else []),

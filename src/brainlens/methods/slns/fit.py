@@ -18,7 +18,7 @@ from brainlens.methods.slns.features import FOREGROUND, features, layer_count
 from brainlens.methods.slns.generation import generate_examples
 from brainlens.methods.slns.memory import MAX_SELF_LABELLED, Memory
 from brainlens.methods.unet.examples import Example, Plan, draw_patch, patch_shape
-from brainlens.methods.unet.predict import segment_volume
+from brainlens.methods.unet.review import probabilities
 from brainlens.models.card import Recipe
 from brainlens.models.settings import Budget, TrainingRun
 from brainlens.nets.lstm import SweepLSTM
@@ -212,7 +212,7 @@ class _School:
     def self_label(self, network: nn.Module, images: np.ndarray) -> tuple[Example, Example]:
         """The scan with its predicted labels, raw and described. Doubtful voxels teach nothing."""
         layers = features(images, self.stages, self.plan.settings)
-        found = self._probabilities(network, layers)
+        found = probabilities(network, layers, self.plan)
         count = self.plan.class_count
         classes = np.where(found.max(0) > _CONFIDENT, found.argmax(0), count)
         allowed = np.vstack([np.eye(count), np.ones(count)], dtype=np.float32)
@@ -222,13 +222,7 @@ class _School:
     def validate(self, network: nn.Module) -> float:
         overlaps = []
         for example in self.validation:
-            found = self._probabilities(network, example.images.astype(np.float32)).argmax(0)
+            found = probabilities(network, example.images, self.plan).argmax(0)
             for number, allowed in enumerate(example.allowed[1:], 1):
                 overlaps.append(dice(allowed[found] > 0, example.classes == number))
         return float(np.mean([overlap for overlap in overlaps if overlap is not None] or [0]))
-
-    def _probabilities(self, network: nn.Module, layers: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            return segment_volume(
-                lambda batch: network(torch.from_numpy(batch)).numpy(), layers, self.plan.settings
-            )

@@ -79,7 +79,7 @@ class Labeller:
         return self.folders
 
     def _views(self, networks: Sequence[nn.Module], layers: np.ndarray) -> list[np.ndarray]:
-        """The second view is one voxel along, which the network's strides make another."""
+        """The second view is two voxels along, which the network's strides make another."""
         newest, *earlier = networks
         flip = np.s_[:, ::-1] if self.mirror else np.s_[:]
         shifts = [(0, 0), *((2 * (axis in self.plan.axes), 0) for axis in range(3))]
