@@ -1,0 +1,1 @@
+"""Times every command, verb, method and stage, beside its peers."""
