@@ -1,6 +1,5 @@
 import csv
 import json
-import runpy
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import PIL.ImageOps
 import pytest
 import torch
 from builders import picture_dataset, slice_picture, volume_dataset
+from scipy.ndimage import median_filter
 
 import brainlens
 from brainlens.io.layouts import open_dataset
@@ -125,9 +125,9 @@ def test_the_paper_preset_of_iyolo_has_the_csp_backbone(data, tmp_path):
     assert b"backbone.stages" in (tmp_path / "detector.onnx").read_bytes()
 
 
-def test_the_example_swaps_a_stage_from_outside(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["", str(data), str(tmp_path), "4"])
-    model = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "swap_stage.py"))["model"]
+def test_a_stage_is_swapped_from_outside(data, tmp_path, monkeypatch):
+    brainlens.derive_method("xaiss-median", "xaiss", bilateral=lambda x: median_filter(x, 3))
+    model = brainlens.train(data, tmp_path, method="xaiss-median", steps=4)
     swapped = outcome(model, data)
     monkeypatch.setitem(swaps.DERIVED, "xaiss-median", ("xaiss", {}))
     assert not np.allclose(swapped, outcome(model, data))
