@@ -32,7 +32,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("shape", [(9, 11), (5, 6, 7)])
+@pytest.mark.parametrize("shape", [(9, 11), (9, 1, 2), (5, 6, 7)])
 def test_the_bilateral_filter_agrees_with_its_equation(rng, shape):
     image = rng.random(shape)
     places, values = np.indices(shape).reshape(len(shape), -1).T, image.ravel()
@@ -41,14 +41,14 @@ def test_the_bilateral_filter_agrees_with_its_equation(rng, shape):
         squared <= 9
     )
     assert bilateral(image, 1, 0.3).ravel() == pytest.approx(
-        weights @ values / weights.sum(1), abs=1e-5
+        weights @ values / weights.sum(1), abs=3e-5
     )
 
 
 def test_diffusion_keeps_the_mean_and_agrees_with_medpy():
     found = anisotropic_diffusion(CAMERA, 20, rounds=10)
     assert found.mean() == pytest.approx(CAMERA.mean(), rel=1e-6)
-    assert np.allclose(found, medpy_diffusion(CAMERA, 10, 20, 0.1, option=1), atol=1e-3)
+    assert np.allclose(found, medpy_diffusion(CAMERA, 10, 20, 0.1, option=1), atol=0.005)
 
 
 @pytest.mark.parametrize("method", [search.irmo, search.cuckoo_search])

@@ -2,6 +2,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from medpy.filter.smoothing import anisotropic_diffusion as medpy_diffusion
+from scipy import ndimage
 from scipy.spatial import distance
 
 from brainlens.image.image import Image
@@ -9,8 +11,41 @@ from brainlens.measure.scores import dice
 from brainlens.methods.pictures.reading import read_off
 from brainlens.methods.prediction import Prediction
 from brainlens.models.card import Label
+from brainlens.stages import strip
+from brainlens.stages.cmeans import fuzzy_c_means
+from brainlens.stages.fuzzy import weighted_median
 from brainlens.stages.intensity import zero_background
 from brainlens.stages.shading import fit_shading
+from brainlens.stages.smoothing import anisotropic_diffusion, bilateral
+
+
+@pytest.mark.parametrize("shape", [(40, 5, 6), (150, 1, 4), (1, 1)])
+def test_filters_show_no_seams_between_blocks(monkeypatch, shape):
+    image = np.random.default_rng(0).random(shape)
+    whole = bilateral(image, 1, 0.3), weighted_median(image, 0.1)
+    monkeypatch.setattr(strip, "_BLOCK", 97)
+    assert np.allclose(bilateral(image, 1, 0.3), whole[0], atol=1e-6)
+    assert np.array_equal(weighted_median(image, 0.1), whole[1])
+    expected = medpy_diffusion(image, 5, 0.3, 0.1)
+    assert np.allclose(anisotropic_diffusion(image, 0.3), expected, atol=3e-5)
+
+
+@pytest.mark.parametrize("shape", [(40, 5, 6), (150, 1, 4)])
+def test_a_spatial_round_of_c_means_follows_its_equations(monkeypatch, shape):
+    monkeypatch.setattr(strip, "_BLOCK", 97)
+    image, start = np.random.default_rng(0).random(shape), np.array([[0.2], [0.7]])
+
+    def memberships(centers):
+        plain = (image - centers[:, None, None]) ** -2
+        plain /= plain.sum(0)
+        spatial = plain * ndimage.uniform_filter(plain, (1, 3, 3, 3), mode="nearest")
+        return spatial / spatial.sum(0)
+
+    inside = image > 0.1
+    weights = memberships(start)[:, inside] ** 2
+    found, centers = fuzzy_c_means(image[None], start, inside=inside, rounds=1)
+    assert centers[:, 0] == pytest.approx(weights @ image[inside] / weights.sum(1), abs=1e-5)
+    assert np.allclose(found, memberships(centers), atol=1e-5)
 
 
 def test_a_known_shading_is_recovered():

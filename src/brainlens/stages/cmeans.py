@@ -1,9 +1,12 @@
 """Fuzzy c-means with Bezdek's updates, and the spatial pass of Chuang et al. (2006)."""
 
+from functools import reduce
+from operator import iadd
+
 import numpy as np
 from scipy import ndimage
 
-_WINDOW = 3
+from brainlens.stages.strip import Strip
 
 
 def fuzzy_c_means(
@@ -21,34 +24,49 @@ def fuzzy_c_means(
     Each round multiplies a membership by its neighbours' mean to the power `spatial`. Only voxels
     `inside` move the centres, and it stops when none moves by `tolerance`.
     """
-    sides, flat = features.shape[1:], features.reshape(len(features), -1).astype(np.float32)
-    centers = np.asarray(centers, np.float32)
+    sides, centers = features.shape[1:], np.asarray(centers, np.float32)
+    strip = Strip(sides, margin=1 if spatial else 0)
+    rows = strip.lay(features.astype(np.float32, copy=False), mode="edge")
+    counted = strip.lay(np.ones(sides, bool) if inside is None else inside).astype(np.float32)
+    moments = np.vstack([counted, rows * counted])
+    blocks = strip.blocks(8 * strip.reach)
 
-    def memberships_of(centers: np.ndarray) -> np.ndarray:
-        found = np.full((len(centers), flat.shape[1]), 1e-8, np.float32)
-        for values, places in zip(flat, centers.T, strict=True):
-            found += np.square(values - places[:, None])
-        # As ratios to the nearest centre, a high power cannot overflow.
-        np.divide(found.min(0), found, out=found)
-        found **= 1 / (fuzziness - 1)
+    def memberships_of(centers: np.ndarray, start: int, stop: int) -> np.ndarray:
+        found = _memberships(rows[:, start - strip.reach : stop + strip.reach], centers, fuzziness)
+        if not spatial:
+            return found
+        around = found
+        for step in strip.steps:
+            around = around[:, : -2 * step] + around[:, step:-step] + around[:, 2 * step :]
+        found = found[:, strip.reach :][:, : stop - start] * around**spatial
         found /= found.sum(0)
-        if spatial:
-            window = (1, *[_WINDOW] * len(sides))
-            around = ndimage.uniform_filter(found.reshape(-1, *sides), window, mode="nearest")
-            found *= np.maximum(around.reshape(found.shape), 0) ** spatial
-            found /= found.sum(0)
         return found
 
     for _ in range(rounds):
-        weights = memberships_of(centers) ** fuzziness
-        if inside is not None:
-            weights *= inside.ravel()
-        totals = weights.sum(1, keepdims=True)
-        before = centers
-        centers = np.where(totals > 0, weights @ flat.T / np.maximum(totals, 1e-30), centers)
+        sums = np.zeros((len(centers), len(moments)))
+        for start, stop in blocks:
+            weights = memberships_of(centers, start, stop)
+            weights **= fuzziness
+            sums += np.vecdot(weights[:, None], moments[:, start:stop])
+        before, totals = centers, sums[:, :1]
+        centers = np.divide(sums[:, 1:], totals, out=before.copy(), where=totals > 0)
         if abs(centers - before).max() < tolerance:
             break
-    return memberships_of(centers).reshape(-1, *sides), centers
+    found = np.empty((len(centers), len(counted)), np.float32)
+    for start, stop in blocks:
+        found[:, start:stop] = memberships_of(centers, start, stop)
+    return strip.fold(found), centers
+
+
+def _memberships(rows: np.ndarray, centers: np.ndarray, fuzziness: float) -> np.ndarray:
+    gaps = (values - places[:, None] for values, places in zip(rows, centers.T, strict=True))
+    found = reduce(iadd, (np.square(x, out=x) for x in gaps))
+    found += 1e-8
+    # As ratios to the nearest centre, a high power cannot overflow.
+    np.divide(found.min(0), found, out=found)
+    found **= 1 / (fuzziness - 1)
+    found /= found.sum(0)
+    return found
 
 
 def correct_labels(

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from brainlens.stages.strip import Strip
+
 
 def intensify(memberships: np.ndarray) -> np.ndarray:
     """Zadeh's INT operator, which pushes each value away from a half."""
@@ -18,14 +20,18 @@ def weighted_median(image: np.ndarray, spread: float) -> np.ndarray:
 
     Likeness is the bell 1 / (1 + (d / spread)²), so an outlier has little say.
     """
-    axes = [axis for axis, side in enumerate(image.shape) if side > 1]
-    values = [image]
-    for axis in axes:
-        places = np.arange(image.shape[axis])
-        values += [image.take(places + step, axis, mode="clip") for step in (-1, 1)]
+    strip = Strip(image.shape, 1)
+    row = strip.lay(image, mode="edge")
+    steps, medians = [0, *(sign * step for step in strip.steps for sign in (-1, 1))], row.copy()
+    for start, stop in strip.blocks():
+        medians[start:stop] = _median_of([row[start + x : stop + x] for x in steps], spread)
+    return strip.fold(medians)
+
+
+def _median_of(values: list[np.ndarray], spread: float) -> np.ndarray:
     mean = sum(values) / len(values)
     weights = [1 / (1 + np.square((x - mean) / spread)) for x in values]
-    half, median = sum(weights) / 2, np.full_like(image, np.inf)
+    half, median = sum(weights) / 2, np.full_like(mean, np.inf)
     # With so few values, comparing all pairs is quicker than sorting.
     for candidate in values:
         below = sum(weight * (x <= candidate) for x, weight in zip(values, weights, strict=True))
