@@ -76,8 +76,8 @@ def test_the_map_is_as_good_as_minisom(seed):
     peer.pca_weights_init(samples)
     peer.train(samples, 8000, random_order=True)
     expected = peer.quantization_error(samples), peer.topographic_error(samples)
-    assert som.map_errors(peer.get_weights().reshape(-1, 3), samples) == pytest.approx(expected)
-    found = som.map_errors(som.train_map(samples, 12, rng), samples)
+    peer.get_weights()[:] = som.train_map(samples, 12, rng).reshape(12, 12, 3)
+    found = peer.quantization_error(samples), peer.topographic_error(samples)
     assert found[0] <= expected[0]
     assert found[1] <= expected[1]
 

@@ -1,14 +1,13 @@
 """Self-organizing maps, and a stack of them over scales. A map is (side², features)."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
 
 _BATCH = 256
-_CHUNK = 8192
-_LAST_RADIUS = 0.9
+_CHUNK = 2048
+_LAST_RADIUS = 0.65
 _BACK_OFF_VOXELS = 20
 
 
@@ -38,15 +37,6 @@ def train_map(
         total = pull.sum(1, keepdims=True)
         weights += rate * (pull @ batch - total * weights) / (total + 0.1)
     return weights
-
-
-def map_errors(weights: np.ndarray, samples: np.ndarray) -> tuple[float, float]:
-    """The mean distance to the winner, and how often the runner-up is not its neighbour."""
-    side = math.isqrt(len(weights))
-    closeness = samples @ weights.T - np.square(weights).sum(1) / 2
-    first, second = np.argsort(-closeness, axis=1)[:, :2].T
-    apart = abs(np.array(np.divmod(first, side)) - np.divmod(second, side)).max(0) > 1
-    return float(np.linalg.norm(samples - weights[first], axis=1).mean()), float(apart.mean())
 
 
 def climb(maps: Sequence[np.ndarray], features: np.ndarray) -> Iterator[np.ndarray]:
