@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from brainlens.image.image import Image
+from brainlens.measure.parts import part_numbers
 
 MEASURABLE_MM = 10
 SMALLEST_LESION_ML = 0.1
@@ -36,17 +37,21 @@ class Diameters:
 
 def separate(mask: np.ndarray) -> list[tuple[tuple[slice, ...], np.ndarray]]:
     """The box and the voxels of each part that touches no other, largest first."""
-    parts, count = ndimage.label(mask, np.ones((3, 3, 3)))
-    sizes = np.bincount(parts[mask], minlength=count + 1)[1:]
+    numbers, parts = part_numbers(mask, corners=True), np.zeros(mask.shape, np.int32)
+    parts[mask], sizes = numbers + 1, np.bincount(numbers)
     boxes, largest = ndimage.find_objects(parts), np.argsort(-sizes, kind="stable")[:MAX_LESIONS]
     return [(boxes[n], parts[boxes[n]] == n + 1) for n in largest]
 
 
 def sites(mask: Image) -> list[tuple[tuple[slice, ...], np.ndarray]]:
     """As `separate`, but parts within 4 mm are one, such as the pieces of a broken ring."""
-    reach = 2 * np.round(_REACH_MM / mask.grid.spacing_mm).astype(int) + 1
-    grown = separate(ndimage.maximum_filter(mask.data, reach))
-    return [(box, inside & mask.data[box]) for box, inside in grown]
+    grown = mask.data.copy()
+    for axis, reach in enumerate(np.round(_REACH_MM / mask.grid.spacing_mm).astype(int)):
+        planes = np.moveaxis(grown, axis, 0)
+        for _ in range(reach):
+            planes[1:] |= planes[:-1]
+            planes[:-1] |= planes[1:]
+    return [(box, inside & mask.data[box]) for box, inside in separate(grown)]
 
 
 def diameters_by_site(mask: Image, bulk: np.ndarray | None = None) -> list[Diameters]:
@@ -80,7 +85,22 @@ def diameters(lesion: Image, bulk: np.ndarray | None = None) -> Diameters:
             longest, across = widths.max(), widths[widths.argmax() - 90]
             if longest * across > longest_mm * across_mm:
                 longest_mm, across_mm = float(longest), float(across)
-    depth_mm = ndimage.distance_transform_edt(
-        np.pad(np.moveaxis(solid.data, axis, 0), [(0, 0), (1, 1), (1, 1)]), [1000, *pixel_mm]
-    )
-    return Diameters(longest_mm, across_mm, float(max(2 * depth_mm.max() - pixel_mm.mean(), 0)))
+    depth_mm = _depth_mm(np.moveaxis(solid.data, axis, 0), pixel_mm)
+    return Diameters(longest_mm, across_mm, float(max(2 * depth_mm - pixel_mm.mean(), 0)))
+
+
+def _depth_mm(planes: np.ndarray, pixel_mm: np.ndarray) -> float:
+    """The furthest that any pixel lies from the outside of its own plane."""
+    planes = np.ascontiguousarray(np.pad(planes, [(0, 0), (1, 1), (1, 1)]), bool)
+    candidates, depth_mm = np.flatnonzero(planes), 0.0
+    while candidates.size:
+        places = candidates // planes[0].size
+        fullest = np.bincount(places).argmax()
+        depth_mm = max(depth_mm, ndimage.distance_transform_edt(planes[fullest], pixel_mm).max())
+        candidates = candidates[places != fullest]
+        # A deeper pixel has a whole circle of this radius about it, which rules out most planes.
+        offsets = (depth_mm * _DIRECTIONS.T[::20] / pixel_mm).astype(int)
+        for step in offsets @ [planes.shape[2], 1]:
+            for sign in (1, -1):
+                candidates = candidates[planes.take(candidates + sign * step, mode="clip")]
+    return depth_mm

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from brainlens.measure.parts import part_numbers
+
 _NEAR_MM = 10
 _PATCHES = 736
 
@@ -39,9 +41,10 @@ def hd95_mm(predicted: np.ndarray, true: np.ndarray, spacing_mm: np.ndarray) -> 
 
     if not predicted.any() or not true.any():
         return None
+    (box,) = ndimage.find_objects((predicted | true).view(np.uint8))
     first, second = (
         np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing_mm
-        for mask in _cropped(predicted, true)
+        for mask in (predicted[box], true[box])
     )
     distances = [KDTree(a).query(b)[0] for a, b in ((first, second), (second, first))]
     return float(np.percentile(np.concatenate(distances), 95))
@@ -49,14 +52,10 @@ def hd95_mm(predicted: np.ndarray, true: np.ndarray, spacing_mm: np.ndarray) -> 
 
 def lesion_f1(predicted: np.ndarray, true: np.ndarray) -> float | None:
     """A true lesion is found if any of it is marked. A marked one that touches none is false."""
-    predicted, true = _cropped(predicted, true)
-    touching = np.ones([3] * true.ndim)
-    (marked, marked_count), (real, real_count) = (
-        ndimage.label(x, touching) for x in (predicted, true)
-    )
-    both = predicted & true
-    hits, extra = np.unique(real[both]).size, marked_count - np.unique(marked[both]).size
-    return _ratio(2 * hits, hits + real_count + extra)
+    marked, real = (part_numbers(x, corners=True) for x in (predicted, true))
+    hits = np.unique(real[predicted[true]]).size
+    extra = marked.max(initial=-1) + 1 - np.unique(marked[true[predicted]]).size
+    return _ratio(2 * hits, hits + real.max(initial=-1) + 1 + extra)
 
 
 def balanced_patch_voxels(
@@ -68,11 +67,6 @@ def balanced_patch_voxels(
     pools = [np.flatnonzero(x) for x in (true, true, near, brain & (distance_mm > _NEAR_MM))]
     count, rng = _PATCHES // 4 * all(map(len, pools)), np.random.default_rng(0)
     return np.unravel_index(np.concatenate([rng.choice(x, count) for x in pools]), true.shape)
-
-
-def _cropped(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    box = next(iter(ndimage.find_objects((first | second).view(np.uint8))), np.s_[:1])
-    return first[box], second[box]
 
 
 def _ratio(part: float | np.integer, whole: float | np.integer) -> float | None:

@@ -3,15 +3,23 @@
 import numpy as np
 from scipy import ndimage
 
+from brainlens.measure.parts import part_numbers
+
 
 def largest_part(mask: np.ndarray) -> np.ndarray:
-    parts, count = ndimage.label(mask)
-    return parts == np.bincount(parts[mask]).argmax() if count else mask
+    numbers = part_numbers(mask, corners=False)
+    return _keep(mask, numbers == np.bincount(numbers, minlength=1).argmax())
 
 
 def without_specks(mask: np.ndarray, least_voxels: float) -> np.ndarray:
-    parts, _ = ndimage.label(mask, np.ones([3] * mask.ndim))
-    return mask & (np.bincount(parts[mask], minlength=1) >= least_voxels)[parts]
+    numbers = part_numbers(mask, corners=True)
+    return _keep(mask, (np.bincount(numbers) >= least_voxels)[numbers])
+
+
+def _keep(mask: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    found = np.zeros_like(mask)
+    found[mask] = kept
+    return found
 
 
 def signed_distance_mm(mask: np.ndarray, spacing_mm: float) -> np.ndarray:
