@@ -7,14 +7,16 @@ from scipy import ndimage
 from scipy.spatial import distance
 
 from brainlens.image.image import Image
+from brainlens.measure.lesions import diameters
+from brainlens.measure.parts import part_numbers
 from brainlens.measure.scores import dice
 from brainlens.methods.pictures.reading import read_off
 from brainlens.methods.prediction import Prediction
 from brainlens.models.card import Label
-from brainlens.stages import strip
+from brainlens.stages import strip, texture
 from brainlens.stages.cmeans import fuzzy_c_means
 from brainlens.stages.fuzzy import weighted_median
-from brainlens.stages.intensity import zero_background
+from brainlens.stages.intensity import standardize_contrast, zero_background
 from brainlens.stages.shading import fit_shading
 from brainlens.stages.smoothing import anisotropic_diffusion, bilateral
 
@@ -46,6 +48,38 @@ def test_a_spatial_round_of_c_means_follows_its_equations(monkeypatch, shape):
     found, centers = fuzzy_c_means(image[None], start, inside=inside, rounds=1)
     assert centers[:, 0] == pytest.approx(weights @ image[inside] / weights.sum(1), abs=1e-5)
     assert np.allclose(found, memberships(centers), atol=1e-5)
+
+
+def test_texture_maps_show_no_seams_between_blocks(monkeypatch):
+    gray = np.random.default_rng(0).integers(8, size=(23, 9, 2))
+    whole = texture.texture_maps(gray, 8)
+    monkeypatch.setattr(texture, "_BLOCK_PIXELS", 1)
+    assert np.array_equal(texture.texture_maps(gray, 8), whole)
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("ndim", [1, 2, 3])
+def test_parts_are_numbered_as_by_scipy(corners, ndim):
+    rng = np.random.default_rng(0)
+    for share in np.linspace(0, 1, 30):
+        mask = (rng.random(rng.integers(1, 14, ndim)) < share).T
+        parts, _ = ndimage.label(mask, np.ones([3] * ndim) if corners else None)
+        assert np.array_equal(part_numbers(mask, corners=corners) + 1, parts[mask])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_thickness_is_that_of_the_deepest_slice(seed):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(40, 30, 20)), 2) > 0
+    planes = np.pad(mask, 1).transpose(2, 0, 1)
+    depth_mm = max(ndimage.distance_transform_edt(x, [0.5, 1.5]).max() for x in planes)
+    found = diameters(Image(mask, np.diag([0.5, 1.5, 2, 1])))
+    assert found.thickness_mm == pytest.approx(2 * depth_mm - 1)
+
+
+def test_contrast_is_standardized_to_a_set_spread():
+    data = np.exp(np.random.default_rng(0).normal(3, 0.25, (9, 8, 7))).astype(np.float32)
+    low, middle, high = np.percentile(standardize_contrast(data, 0), [35, 50, 75])
+    assert [middle, np.log(high / low)] == pytest.approx([1, 0.18], abs=1e-4)
 
 
 def test_a_known_shading_is_recovered():

@@ -18,10 +18,13 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, iou: float, most: int) -> list[int]:
     """The best boxes that no better one overlaps by more than `iou`."""
-    order, kept = np.argsort(-scores, kind="stable"), list[int]()
-    while len(order) and len(kept) < most:
-        kept.append(int(order[0]))
-        order = order[1:][box_iou(boxes[order[0]], boxes[order[1:]])[0] <= iou]
+    lows, highs = np.reshape(boxes, (-1, 4)).T.astype(float, order="C").reshape(2, 2, -1)
+    areas, left, kept = np.multiply(*highs - lows), scores.astype(float), list[int]()
+    while len(kept) < min(most, len(left)) and left[best := int(left.argmax())] > -np.inf:
+        kept.append(best)
+        sides = np.minimum(highs, highs[:, best, None]) - np.maximum(lows, lows[:, best, None])
+        shared = np.multiply(*np.maximum(sides, 0))
+        left[shared > iou * (areas + areas[best] - shared)] = left[best] = -np.inf
     return kept
 
 

@@ -15,7 +15,7 @@ def roc_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
     """Rows of the false and the true positive rate, from (0, 0) to (1, 1)."""
     if positive.all() or not positive.any():
         return None
-    order = np.argsort(-scores, kind="stable")
+    order = np.argsort(-scores)
     ends = np.append(np.diff(scores[order]) != 0, True)
     counts = np.column_stack([np.cumsum(~positive[order]), np.cumsum(positive[order])])[ends]
     return np.vstack([[0, 0], counts / counts[-1]])

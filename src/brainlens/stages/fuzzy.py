@@ -1,5 +1,7 @@
 """Fuzzy enhancement. A membership is a brightness from 0 to 1."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from brainlens.stages.strip import Strip
@@ -7,7 +9,8 @@ from brainlens.stages.strip import Strip
 
 def intensify(memberships: np.ndarray) -> np.ndarray:
     """Zadeh's INT operator, which pushes each value away from a half."""
-    return np.where(memberships < 0.5, 2 * memberships**2, 1 - 2 * (1 - memberships) ** 2)
+    gaps = memberships - 0.5
+    return 0.5 + 2 * gaps * (1 - abs(gaps))
 
 
 def hyperbolize(memberships: np.ndarray, beta: float = 1, levels: int = 2) -> np.ndarray:
@@ -29,14 +32,14 @@ def weighted_median(image: np.ndarray, spread: float) -> np.ndarray:
 
 
 def _median_of(values: list[np.ndarray], spread: float) -> np.ndarray:
-    mean = sum(values) / len(values)
-    weights = [1 / (1 + np.square((x - mean) / spread)) for x in values]
-    half, median = sum(weights) / 2, np.full_like(mean, np.inf)
-    # With so few values, comparing all pairs is quicker than sorting.
-    for candidate in values:
-        below = sum(weight * (x <= candidate) for x, weight in zip(values, weights, strict=True))
-        np.minimum(median, np.where(below >= half, candidate, median), out=median)
-    return median
+    mean, size = sum(values) / len(values), len(values[0])
+    # With so few values, swapping whole arrays is quicker than sorting each voxel's.
+    for turn in range(len(values)):
+        for n in range(turn % 2, len(values) - 1, 2):
+            values[n : n + 2] = np.minimum(*values[n : n + 2]), np.maximum(*values[n : n + 2])
+    below = list(accumulate(1 / (1 + np.square((x - mean) / spread)) for x in values))
+    rank = sum((weight < below[-1] / 2).view(np.uint8) for weight in below)
+    return np.concatenate(values).take(np.arange(size) + rank * np.intp(size))
 
 
 def enhance(memberships: np.ndarray, spread: float = 0.1) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Bringing MR intensities, which have no unit, to a common scale."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _SAMPLE_VOXELS = 200_000
 _TISSUE_SPREAD = 0.18
@@ -13,13 +14,15 @@ def zero_background(data: np.ndarray, air_pct: float = 10) -> np.ndarray:
     """
     data = data.astype(np.float32)
     data[~np.isfinite(data)] = 0
-    sample = _sample(data)
-    if sample.max() <= 0 and np.median(sample) > sample.mean():
-        data, sample = -data, -sample
-    values, counts = np.unique(sample, return_counts=True)
-    darkest, floor = np.percentile(sample, [0.5, air_pct])
-    commonest = values[counts.argmax()]
-    if counts.max() > 0.25 * sample.size and darkest < commonest < values[-1]:
+    sample = _sorted_sample(data)
+    if sample[-1] <= 0 and _percentiles(sample, 50) > sample.mean():
+        data, sample = -data, -sample[::-1]
+    darkest, floor = _percentiles(sample, [0.5, air_pct])
+    # A value that over a quarter of the voxels share is one of the quartiles.
+    quartiles = sample[np.arange(4) * sample.size // 4]
+    counts = sample.searchsorted(quartiles, "right") - sample.searchsorted(quartiles)
+    commonest = quartiles[counts.argmax()]
+    if counts.max() > 0.25 * sample.size and darkest < commonest < sample[-1]:
         # A brain scaled inside its mask leaves the background at a middle gray.
         data[data == commonest] = floor = darkest
     data -= np.float32(floor)
@@ -28,11 +31,10 @@ def zero_background(data: np.ndarray, air_pct: float = 10) -> np.ndarray:
 
 def scale_to_foreground(data: np.ndarray) -> np.ndarray:
     """Divide by the typical brightness of what is not background, and cap the outliers."""
-    sample = _sample(data)
-    sample = sample[sample > 0]
-    if not sample.size:
+    sample = _sorted_sample(data)
+    if not (sample := sample[sample > 0]).size:
         return data
-    sample = np.minimum(sample, np.percentile(sample, 99.5))
+    sample = np.minimum(sample, float(_percentiles(sample, 99.5)))
     level = np.average(sample, weights=np.square(sample / sample.max()))
     for _ in range(4):
         level = sample[sample > level / 2].mean()
@@ -44,15 +46,21 @@ def standardize_contrast(data: np.ndarray, foreground: float) -> np.ndarray:
 
     A lesion that is 1.3 times as bright as the brain in one protocol is twice as bright in another.
     """
-    sample = _sample(data)
+    sample = _sorted_sample(data)
     if not (sample := sample[sample > foreground]).size:
         return data
-    low, middle, high = np.percentile(sample, [35, 50, 75])
+    low, middle, high = _percentiles(sample, [35, 50, 75])
     power = np.clip(_TISSUE_SPREAD / max(np.log(high / low), 1e-6), 0.5, 2.5)
     return np.minimum((data / np.float32(middle)) ** np.float32(power), 4)
 
 
-def _sample(data: np.ndarray) -> np.ndarray:
-    """An even lattice of the voxels, the same whatever their order in memory."""
+def _sorted_sample(data: np.ndarray) -> np.ndarray:
+    """An even lattice of the voxels. One sort is quicker than a search for each percentile."""
     step = int((data.size / _SAMPLE_VOXELS) ** (1 / 3)) or 1
-    return data[::step, ::step, ::step].flatten()
+    return np.sort(data[::step, ::step, ::step].ravel("K"))
+
+
+def _percentiles(ordered: np.ndarray, shares_pct: ArrayLike) -> np.ndarray:
+    places, fractions = np.divmod(np.divide(shares_pct, 100) * (len(ordered) - 1), 1)
+    low, high = (ordered.take(places.astype(int) + n, mode="clip") for n in (0, 1))
+    return low + (high - low) * fractions

@@ -30,18 +30,18 @@ def fit_shading(values: np.ndarray, points_mm: np.ndarray) -> Shading:
     center, spread = points_mm.mean(0), points_mm.std(0) + 1
     terms = _quadratic_terms((points_mm - center) / spread)
     scale = float(np.percentile(values, 90)) or 1
-    values = np.clip(values / scale, 1e-3, 2.5)
+    values = np.clip(values / scale, 1e-3, 2.5).astype(np.float32)
 
     # Start from a plane through the bright voxels, so that the classes are not blurred together.
-    coefficients = np.zeros(terms.shape[1])
+    coefficients = np.zeros(terms.shape[1], np.float32)
     for _ in range(6):
         misfits = values / np.exp(terms @ coefficients) - 1
-        weights = np.where(misfits > 0, 0.95, 0.05)
+        weights = np.where(misfits > 0, np.float32(0.95), np.float32(0.05))
         coefficients[:4] += _newton_step(terms[:, :4], weights, weights * misfits)
 
     flat = values / np.exp(terms @ coefficients)
-    means = np.percentile(flat, [5, 40, 85])[:, None]
-    variances, shares = np.array([[0.01], [0.01], [0.0025]]), np.array([[0.15], [0.5], [0.35]])
+    starts = [np.percentile(flat, [5, 40, 85]), [0.01, 0.01, 0.0025], [0.15, 0.5, 0.35]]
+    means, variances, shares = np.array(starts, np.float32)[:, :, None]
     for _ in range(20):
         exponents = np.minimum(np.square(flat - means) / variances / 2, 30)
         members = shares / np.sqrt(variances) * np.exp(-exponents)
@@ -54,7 +54,7 @@ def fit_shading(values: np.ndarray, points_mm: np.ndarray) -> Shading:
         weights, misfits = (pulls * means[1:]).sum(0), (pulls * (flat - means[1:])).sum(0)
         coefficients += 1.5 * _newton_step(terms, weights, misfits)
         flat = values / np.exp(terms @ coefficients)
-    _, gray, white = np.sort(means[:, 0])
+    _, gray, white = np.sort(means[:, 0]).tolist()
     coefficients[0] += np.log(scale * white)
     fitted = terms @ coefficients
     return Shading(center, spread, coefficients, (fitted.min(), fitted.max()), gray / white)
@@ -67,8 +67,8 @@ def _newton_step(terms: np.ndarray, weights: np.ndarray, misfits: np.ndarray) ->
 
 def _quadratic_terms(offsets: np.ndarray) -> np.ndarray:
     """1, x, y, z, and then their products."""
-    factors = [np.ones(len(offsets)), *offsets.T]
-    return np.stack([a * b for a, b in combinations_with_replacement(factors, 2)], axis=1)
+    factors = [np.ones(len(offsets), np.float32), *offsets.T.astype(np.float32, order="C")]
+    return np.stack([a * b for a, b in combinations_with_replacement(factors, 2)]).T
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Tilt:
 def fit_tilt(values: np.ndarray, voxels: np.ndarray) -> Tilt:
     """Fit to positive intensities of any sequence. Fluid and lesions count as outliers."""
     center = voxels.mean(0)
-    terms = np.column_stack([np.ones(len(voxels)), voxels - center])
+    terms = np.stack([np.ones(len(voxels)), *(voxels - center).T]).T
     logs = np.log(values)
     coefficients = np.array([np.median(logs), 0, 0, 0])
     for _ in range(15):

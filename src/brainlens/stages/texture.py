@@ -9,6 +9,7 @@ TEXTURES = (
     *("mean", "deviation", "skewness", "kurtosis"),
 )
 _LARGEST_WINDOW = 15  # Its counts still fit a byte.
+_BLOCK_PIXELS = 2**16
 
 
 def quantize(image: np.ndarray, levels: int, top: float) -> np.ndarray:
@@ -27,6 +28,16 @@ def texture_maps(gray: np.ndarray, levels: int, window: int = 7) -> np.ndarray:
         )
     margins = [(window // 2,) * 2] * 2 + [(0, 0)] * (gray.ndim - 2)
     padded = np.pad(np.ascontiguousarray(gray, np.uint8), margins, "reflect")
+    maps = np.empty((len(TEXTURES), *gray.shape), np.float32)
+    rows = max(_BLOCK_PIXELS // gray[0].size, window)
+    for start in range(0, len(gray), rows):
+        block = padded[start : start + rows + window - 1]
+        found = _cooccurrence(block, levels, window) + _moments(block, window)
+        np.stack(found, out=maps[:, start : start + rows])
+    return maps
+
+
+def _cooccurrence(padded: np.ndarray, levels: int, window: int) -> list[np.ndarray]:
     left, right = padded[:, :-1], padded[:, 1:]
     pairs = window * (window - 1)
 
@@ -43,7 +54,7 @@ def texture_maps(gray: np.ndarray, levels: int, window: int = 7) -> np.ndarray:
     correlation = 1 - contrast * np.float32(2 * pairs**2) / np.maximum(spread, 1).astype("f4")
 
     counts = np.arange(pairs + 1) / pairs
-    squares_and_entropy = np.zeros(gray.shape, np.complex64)
+    squares_and_entropy = np.zeros(contrast.shape, np.complex64)
     codes = low * np.uint8(levels) + high
     occurring = np.bincount(codes.ravel(), minlength=levels**2)
     for i, j in combinations_with_replacement(range(levels), 2):
@@ -53,19 +64,10 @@ def texture_maps(gray: np.ndarray, levels: int, window: int = 7) -> np.ndarray:
             shares = counts / cells
             table = cells * (shares**2 - 1j * shares * np.log(np.maximum(shares, 1e-9)))
             found = _window_sums((codes == i * levels + j).view(np.uint8), window, window - 1)
-            squares_and_entropy += table.astype(np.complex64).take(found)
-    return np.stack(
-        [
-            contrast,
-            correlation,
-            np.sqrt(squares_and_entropy.real),
-            mean_of_pairs(1 / (1 + gaps)),
-            squares_and_entropy.imag,
-            mean_of_pairs(1 / (1 + gaps**2)),
-            *_moments(padded, window),
-        ],
-        dtype=np.float32,
-    )
+            squares_and_entropy += table.astype(np.complex64).take(found, mode="clip")
+    energy, entropy = np.sqrt(squares_and_entropy.real), squares_and_entropy.imag
+    homogeneity, moment = mean_of_pairs(1 / (1 + gaps)), mean_of_pairs(1 / (1 + gaps**2))
+    return [contrast, correlation, energy, homogeneity, entropy, moment]
 
 
 def _moments(padded: np.ndarray, window: int) -> list[np.ndarray]:

@@ -24,7 +24,7 @@ def wavelet_bilateral(image: np.ndarray, axes: Sequence[int] | None = None) -> n
     for name in bands.keys() - {coarse}:
         # BayesShrink (Chang et al. 2000): the more signal a band holds, the less it loses.
         signal = np.sqrt(max(np.square(bands[name][tissue]).mean() - sigma**2, 0.01 * sigma**2))
-        bands[name] = np.sign(bands[name]) * np.maximum(abs(bands[name]) - sigma**2 / signal, 0)
+        bands[name] -= bands[name].clip(-(sigma**2) / signal, sigma**2 / signal)
     bands[coarse] = bilateral(bands[coarse], _SPATIAL_SIGMA, _RANGE_SIGMAS * sigma)
     restored = pywt.idwtn(bands, _WAVELET, axes=axes)[tuple(map(slice, image.shape))]
     return without_rician_bias(restored, sigma) * (image != 0)
