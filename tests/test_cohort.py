@@ -25,7 +25,7 @@ from distributed import Client, LocalCluster
 from strokes import at_b, stroke_study
 
 import brainlens
-from brainlens.cohort.identity import order_by_name
+from brainlens.cohort.names import order_by_name
 from brainlens.cohort.page import write_page
 from brainlens.cohort.tables import participant_facts
 from brainlens.cohort.workers import open_workers
@@ -100,6 +100,68 @@ BOTH = ["anatomy", "glioma"]
 def test_files_are_grouped_by_their_names(tmp_path, files, expected):
     assert plan(touch(tmp_path / "in", *files)) == expected
     assert plan(write_zip(tmp_path / "in.zip", tmp_path / "in")) == expected
+
+
+def studies_of(tmp_path, names, **options):
+    """Each patient's studies, each as the numbers of its files among `names`."""
+    names = [f"{name}.nii" for name in names.split()]
+    root = touch(tmp_path / "in", *names)
+    cohort, found = brainlens.run(root, tmp_path / "out", dry_run=True, **options), {}
+    for case in (case for case in cohort.cases if not case.visits):
+        numbers = sorted(names.index(str(one.path)) for one in case.series)
+        found.setdefault(case.subject, []).append("".join(map(str, numbers)))
+    return " | ".join(sorted(" ".join(sorted(x)) for x in found.values())), cohort.cases
+
+
+@pytest.mark.parametrize(
+    ("names", "expected", "doubted"),
+    [
+        ("p1/pre/T1 p1/post/FLAIR p2/pre/T1", "0 1 | 2", False),
+        ("p1_pre_treatment_T1 p1_post_treatment_T1", "0 1", False),
+        ("p1/T1_pre p1/T1_post p1/FLAIR", "012", False),
+        ("p1/pre_contrast/T1 p1/post_contrast/T1", "01", False),
+        ("p1/TP01/T1 p1/TP02/p1_TP02_T1", "0 1", False),
+        ("TP01/T1 TP02/T1", "0 | 1", True),
+        ("site1/FU01_T1 site1/FU02_T1", "0 | 1", True),
+        ("TP01/visit1/T1 TP01/visit2/T1 TP02/visit3/T1", "0 1 | 2", True),
+        ("2024/2024-01-31/T1 2024/2024-02-05/T1", "0 | 1", True),
+        ("2024-01-31/001/T1 2024-02-05/001/T1", "0 | 1", True),
+        ("FS_T1 KM_FLAIR", "0 | 1", True),
+        ("p1/SE_T1 p1/FS_FLAIR", "01", False),
+        ("1/1/2/T1 1/2/1/FLAIR", "0 | 1", False),
+        ("imagesTr/c1_T1 imagesTs/c1_FLAIR", "0 | 1", False),
+        ("p1/T1/mprage p1/T1/flair p1/T2/dwi", "01 | 2", False),
+        ("p1/T1/t1c p1/T2/flair p1/DWI/adc", "012", False),
+    ],
+)
+def test_no_names_join_two_patients_or_two_visits(tmp_path, names, expected, doubted):
+    found, cases = studies_of(tmp_path, names)
+    assert found == expected
+    assert not any(case.problem for case in cases)
+    assert ("may stand for a patient" in str(cases[0].doubts)) == doubted
+
+
+def test_scans_that_were_kept_apart_become_visits_of_a_given_subject(tmp_path):
+    root = touch(tmp_path / "in", "TP02/T1.nii", "TP01/T1.nii")
+    rows = {str(file): {"sequence": "T1", "subject": "p"} for file in root.rglob("*.nii")}
+    assert plan(root, series=rows)["p_anatomy_change"] == ["p_TP01", "p_TP02"]
+
+
+@pytest.mark.parametrize(
+    ("names", "days", "cause"),
+    [
+        (["p1_pre_T1", "p1_post_T1"], ["01-31", "01-31"], "two visits, or contrast agent"),
+        (["p1_T1", "p1_FLAIR"], ["01-31", "06-01"], "different dates"),
+    ],
+)
+def test_a_study_that_may_be_two_waits_for_its_sessions(tmp_path, names, days, cause):
+    root = touch(tmp_path / "in", *(f"{name}.nii" for name in names))
+    for name, day in zip(names, days, strict=True):
+        (root / f"{name}.json").write_text(json.dumps({"AcquisitionDateTime": f"2024-{day}T09"}))
+    (row,) = brainlens.run(root, tmp_path / "out").rows
+    assert (row.standing, cause in row.reasons[0], row.records) == ("error", True, {})
+    rows = {str(root / f"{x}.nii"): {"sequence": "T1", "session": "1"} for x in names}
+    assert plan(root, series=rows) == {"p1_1": ["anatomy"]}
 
 
 def test_only_the_tasks_that_were_asked_for_are_compared(tmp_path):

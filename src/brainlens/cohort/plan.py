@@ -9,7 +9,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from brainlens.cohort.files import digest, printable
-from brainlens.cohort.identity import Identity, identify, order_by_name, visit_day
+from brainlens.cohort.identity import Identity, identify, signs_of_two_visits
+from brainlens.cohort.names import order_by_name, visit_day
 from brainlens.cohort.search import Found
 from brainlens.cohort.tables import session_dates
 from brainlens.cohort.tasks import COMPARED, inputs_by_task
@@ -20,6 +21,10 @@ from brainlens.results.ledger import Ledger
 Corrections = Mapping[str, Mapping[str, str]]
 _RESERVED = ("derivatives", "index.html", "measurements.csv", "methods.txt")
 _LONGEST_NAME = 80
+KEPT_APART = (
+    "A date, initials or a code such as TP01 in a name may stand for a patient, so such scans "
+    "are not joined. If they are of one patient, fill in the subject: see --write and --series."
+)
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,7 @@ class Case:
     session: str = ""
     date: str | None = None
     private: bool = False  # Whether its files' names are kept out of the results.
+    kept_apart: bool = False  # Whether it may be of another case's patient.
     series: list[Found] = field(default_factory=list)
     tasks: dict[str, list[Found]] = field(default_factory=dict)  # All that it allows.
     visits: list["Case"] = field(default_factory=list)
@@ -45,7 +51,7 @@ class Case:
         """Where there are two candidates. Two T1 series may yet be told apart by their contrast."""
         used = {one.id: one for series in self.tasks.values() for one in series}.values()
         originals = Counter(one.sequence for one in used if not one.derived)
-        return [
+        return [KEPT_APART] * self.kept_apart + [
             f"{count} series are marked {sequence}, and one is needed."
             + " If one has contrast agent, it may be told from the image."
             * (sequence == "T1" and count == 2)
@@ -68,6 +74,7 @@ def make_plan(
     folders = _Folders(out, earlier)
     studies = [study for _, visits in patients for study in visits]
     for study in studies:
+        study.kept_apart &= len(patients) > 1
         folders.reclaim(study)
     # A folder with DICOM may itself be named after the patient.
     _name_subjects(patients, earlier, "scan" if any(x.patient for x in found) else plain_name(root))
@@ -90,29 +97,34 @@ def _patients(found: list[Found], rows: Corrections) -> list[tuple[Identity, lis
             sequence = corrected_sequence(row, "The list of series")
             one = replace(one, sequence=sequence, corrected=sequence != one.sequence)
             if "subject" in row:
-                identity = replace(identity, subject=(row["subject"],), given=True)
+                identity = identity.with_subject(row["subject"])
             if "session" in row:
                 identity = replace(identity, visit=(row["session"],), label=row["session"])
         groups[identity.given, identity.subject].setdefault(identity.visit, []).append(
             (one, identity)
         )
     return [
-        (next(iter(visits.values()))[0][1], [_study(members) for members in visits.values()])
+        (next(iter(visits.values()))[0][1], [_study(members, rows) for members in visits.values()])
         for visits in groups.values()
     ]
 
 
-def _study(members: list[tuple[Found, Identity]]) -> Case:
+def _study(members: list[tuple[Found, Identity]], rows: Corrections) -> Case:
     series, label = [one for one, _ in members], members[0][1].label
     study = Case(
         keys=sorted({key for one in series for key in one.keys}),
         session=label,
         date=next((one.date for one in series if one.date), visit_day(label)),
         private=any(identity.private for _, identity in members),
+        kept_apart=bool(members[0][1].unsure),
         series=series,
         tasks=inputs_by_task(series),
         problem=series[0].error,
     )
+    unsettled = [one for one in series if not rows.get(one.id, {}).keys() & {"subject", "session"}]
+    if sign := signs_of_two_visits(unsettled):
+        study.tasks = {}
+        study.problem = f"{sign} Fill in each one's session: see --write and --series."
     if not study.tasks and not study.problem:
         kinds = ", ".join(dict.fromkeys(one.sequence or "not recognized" for one in series))
         study.problem = f"No task suits its series ({kinds})."

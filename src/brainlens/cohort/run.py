@@ -1,5 +1,6 @@
 """`run`: every task that a cohort's scans allow."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, as_completed
@@ -13,7 +14,7 @@ from brainlens.cohort.derivatives import write_derivatives
 from brainlens.cohort.files import is_bids
 from brainlens.cohort.page import write_page
 from brainlens.cohort.paragraph import write_methods
-from brainlens.cohort.plan import Case, Corrections, make_plan, series_rows
+from brainlens.cohort.plan import KEPT_APART, Case, Corrections, make_plan, series_rows
 from brainlens.cohort.search import INDEX_FILE, find_series, index_text
 from brainlens.cohort.state import Settings, State
 from brainlens.cohort.tables import participant_facts
@@ -30,6 +31,8 @@ from brainlens.results.table import Row, case_row, read_rows, write_measurements
 
 Progress = Callable[[int, int, Row], None]
 _LOST = "Its worker stopped without an answer, perhaps for lack of memory."
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,6 +107,8 @@ def run(
         if dry_run:
             return Cohort(out, asked, todo)
 
+        if any(case.kept_apart for case in asked):
+            log.warning(KEPT_APART)
         write_files({out / INDEX_FILE: index_text(index)})
         state.retire_others(cases)
         for name in dict.fromkeys([*(x.name for x in asked), *earlier]):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from brainlens.cohort.identity import visit_day
+from brainlens.cohort.names import visit_day
 from brainlens.errors import InputError
 from brainlens.io.tables import read_table
 

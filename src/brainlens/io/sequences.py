@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 SEQUENCES = ("T1", "T1c", "T2", "FLAIR", "DWI", "ADC", "b0", "Tmax", "PWI", "localizer")
 
-_AGENT = r"(contrast|gd|gado?|gadolinium|km|cm|ce)"
-_CONTRAST = rf"{_AGENT}|post(?! op)|post{_AGENT}"
-_NO_CONTRAST = rf"(pre|non|no|without|w o|wo|ohne|sans|sin|senza) {_AGENT}|ce (none|no|pre)"
+AGENT = r"(?:contrast|gd|gado?|gadolinium|km|cm|ce)"
+TREATMENT = "op|surgery|treatment|therapy|tx|rt"
+_CONTRAST = rf"{AGENT}|post(?! ({TREATMENT}))|post{AGENT}"
+_NO_CONTRAST = rf"(pre|non|no|without|w o|wo|ohne|sans|sin|senza) {AGENT}|ce (none|no|pre)"
 _EXPONENTIAL = r"d?eadc|^e adc|exp(onential)?(adc)?|adcexp"
 _NO_PLAIN_IMAGE = (
     rf"\b(seg|dseg|mask|msk|labels?|phase|ph$|{_EXPONENTIAL}|fa$|colfa|b0 ?map|field ?map"
@@ -31,6 +33,7 @@ _WORDS = (
 )
 
 
+@lru_cache(4096)
 def sequence_from_name(name: str) -> str | None:
     """Reads the spellings of BIDS, BraTS and the scanner makers, in any letter case."""
     words = _words(name)

@@ -63,9 +63,10 @@ class Upload:
         self._expect_files()
         cohort = self._run(sequences, together=together, dry_run=True)
         studies = [case for case in cohort.cases if not case.visits]
+        loose = len(studies) > 1 or any(x.problem and len(x.series) > 1 for x in studies)
         return {
             "sequences": SEQUENCES,
-            "can_join": together or (len(studies) > 1 and not any(x.private for x in studies)),
+            "can_join": together or (loose and not any(x.private for x in studies)),
             "cases": [
                 {
                     "name": case.name,
