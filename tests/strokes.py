@@ -35,11 +35,12 @@ def stroke_study(brain, lesions=(LEFT_LESION,), shine_through=None):
     dwi[labels > 0], adc[labels > 0] = 2, LESION_ADC
     if shine_through:
         dwi[ball(brain, *shine_through)], adc[ball(brain, *shine_through)] = 1.3, 1350
-    rng, scans = np.random.default_rng(0), {}
-    for name, scan in (("dwi", 150 * dwi), ("adc", adc)):
-        scan = ndimage.gaussian_filter(scan, (0.4, 0.4, 0)) * rng.normal(1, 0.03, scan.shape)
-        scans[name] = nibabel.Nifti1Image((scan * inside).astype(np.float32), affine)
-    return scans, labels
+    dwi, adc = (ndimage.gaussian_filter(scan, (0.4, 0.4, 0)) for scan in (dwi, adc))
+    # A scanner computes the ADC from the noisy DWI.
+    noise = np.random.default_rng(0).normal(1, 0.03, dwi.shape)
+    scans = {"dwi": 150 * dwi * noise, "adc": adc - 1000 * np.log(noise)}
+    images = {x: nibabel.Nifti1Image(np.float32(y * inside), affine) for x, y in scans.items()}
+    return images, labels
 
 
 def at_b(study, b):

@@ -2,10 +2,12 @@ import json
 import shutil
 
 import nibabel
+import nibabel.processing
 import numpy as np
 import pydicom
 import pytest
 from builders import glioma_study, head_moved, like, save, save_study, write_dicom
+from scipy import ndimage
 from scipy.spatial import distance
 from strokes import LEFT_LESION, LESION_ADC, NORMAL_ADC, at_b, ball, stroke_study
 
@@ -186,6 +188,37 @@ def wrong_scans(brain, scans):
         made[f"flipped {name}"] = like(scan, scan.get_fdata()[:, :, ::-1])
         made[f"half {name}"] = scan.slicer[:, :, scan.shape[2] // 2 + 2 :]
     return made
+
+
+@pytest.mark.parametrize(("texture", "verdict"), [(0, "check"), (0.03, "fail")])
+def test_a_flair_on_the_grid_of_the_adc_is_noticed(wrong_scans, scans, texture, verdict):
+    """Tissue with more water is brighter on both."""
+    flair = nibabel.processing.resample_from_to(wrong_scans["flair"], scans["adc"], order=1)
+    water = np.random.default_rng(1).normal(1, texture, flair.shape)
+    dwi, adc = (like(scan, scan.get_fdata() * water) for scan in (flair, scans["adc"]))
+    quality = brainlens.stroke(dwi=dwi, adc=adc).quality
+    assert (quality.verdict, "a FLAIR" in quality.reasons[0]) == (verdict, True)
+
+
+def test_a_t1_with_other_sulci_is_left_out_unless_forced(brain, scans):
+    small = brain.slicer[::2, ::2, ::2]
+    coarse = np.random.default_rng(0).normal(0, 3, (3, 16, 16, 16))
+    shifts = ndimage.zoom(coarse, (1, *np.divide(small.shape, 16)), order=1)
+    folded = ndimage.map_coordinates(small.get_fdata(), np.indices(small.shape) + shifts, order=1)
+    for force in (False, True):
+        result = brainlens.stroke(**scans, t1=like(small, folded), force=force)
+        assert "may be of another head" in result.quality.reasons[0]
+        assert result.measurements["lesion_ml"] > 5
+        assert (result.measurements["lesion_white_matter_ml"] is not None) == force
+
+
+def test_named_scans_of_two_patients_are_refused(scans, tmp_path):
+    save_study(tmp_path, {"sub-1_dwi": scans["dwi"], "sub-2_adc": scans["adc"]}, "{}.nii")
+    first, second = tmp_path / "sub-1_dwi.nii", tmp_path / "sub-2_adc.nii"
+    with pytest.raises(brainlens.InputError, match="the DWI and the ADC are of different patients"):
+        brainlens.stroke(dwi=first, adc=second)
+    with pytest.raises(brainlens.InputError, match="the T1c and the FLAIR are of different"):
+        brainlens.glioma(t1c=first, flair=second)
 
 
 def test_noise_outside_the_head_does_not_matter(scans, found):

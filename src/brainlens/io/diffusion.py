@@ -16,6 +16,7 @@ from brainlens.io.scans import (
     Scan,
     ScanSource,
     candidates,
+    check_named_patients,
     check_one_patient,
     choose_series,
     scan_of,
@@ -95,6 +96,7 @@ def load_diffusion(
             chosen = _choose(rest, given.keys(), optional, path, notes)
             sources |= {name: _read(series, path) for name, series in chosen.items()}
         study = _assembled(sources, b_value, notes, path)
+    check_named_patients(study.scans)
     firsts = [study.scans[name] for name in list(study.scans)[:2] if name in given]
     case = plain_name(path) if path else shared_name(firsts, list(given.values()))
     return replace(study, scans={name: replace(x, case=case) for name, x in study.scans.items()})

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Scan:
     modality: str | None = None
     dicom: DicomHeaders | None = None
     note: str = ""  # How it was chosen, where the report should say so.
+    patient: tuple[str, ...] | None = field(default=None, repr=False)  # As `Series.patient`.
 
     @cached_property
     def sha256(self) -> str:
@@ -89,13 +91,26 @@ def check_one_patient(chosen: Iterable[Series], path: Path | Selection) -> None:
 
     A cohort's plan has settled that for its selections.
     """
-    patients = {series.patient for series in chosen}
-    # A name from DICOM cannot be compared with one from BIDS.
-    kinds = [len(patient) for patient in patients if patient]
-    if len(kinds) > len({*kinds}) and isinstance(path, Path):
+    if isinstance(path, Path) and _are_several(series.patient for series in chosen):
         raise InputError(
             f"{path} holds scans of several patients. Use `brainlens run` for a cohort."
         )
+
+
+def check_named_patients(scans: Mapping[str, Scan]) -> None:
+    """The same for scans by sequence, which may each come from a place of its own."""
+    for first, second in combinations(scans, 2):
+        if _are_several([scans[first].patient, scans[second].patient]):
+            raise InputError(
+                f"By their tags or BIDS names, the {first} and the {second} are of different "
+                "patients. If they are of one, convert or rename the files."
+            )
+
+
+def _are_several(patients: Iterable[tuple[str, ...] | None]) -> bool:
+    # A name from DICOM cannot be compared with one from BIDS.
+    kinds = [len(patient) for patient in {*patients} if patient]
+    return len(kinds) > len({*kinds})
 
 
 def load_picture(source: str | os.PathLike[str] | np.ndarray | Image) -> Scan:
@@ -147,6 +162,7 @@ def scan_of(series: Series, path: Path | Selection, image: Image) -> Scan:
         is_picture=series.is_picture,
         study_date=series.study_date,
         dicom=partial(dicom_headers, place, series.id) if is_dicom else None,
+        patient=series.patient if isinstance(path, Path) else None,
     )
 
 

@@ -14,6 +14,7 @@ from brainlens.io.scans import (
     Scan,
     ScanSource,
     candidates,
+    check_named_patients,
     check_one_patient,
     choose_series,
     is_corrected,
@@ -56,6 +57,7 @@ def load_study(
     for sequence, scan in scans.items():
         if scan.is_picture:
             raise InputError(f"{scan.name} is a single picture, and the {sequence} must be 3-D.")
+    check_named_patients(scans)
     case = plain_name(path) if path else shared_name(list(scans.values()), list(given.values()))
     return {name: replace(scans[name], case=case) for name in named if name in scans}
 

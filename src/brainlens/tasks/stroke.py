@@ -125,7 +125,7 @@ def stroke(
     if study is None or (result.quality.verdict == "fail" and not force):
         return result
 
-    context = Context(study, pair["DWI"], concerns=concerns)
+    context = Context(study, pair["DWI"], force, concerns=concerns)
     for name, scan in list(loaded.scans.items())[2:]:
         context.add(name, scan)
     prediction = _predict(chosen, study, context)

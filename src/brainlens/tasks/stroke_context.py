@@ -17,10 +17,10 @@ from brainlens.models.model import shipped_model
 from brainlens.results.quality import Concern, Quality
 from brainlens.stages.intensity import zero_background
 from brainlens.tasks import quality
+from brainlens.tasks.stroke_match import LEAST_FOLD_MATCH, fold_match
 
 TISSUES = {"gray": "Gray matter", "white": "White matter", "csf": "CSF"}
 DELAY_S = 6
-_LEAST_INFORMATION = 0.15
 _FAR_MM = 20
 _USUAL_DELAY_S, _LONGEST_DELAY_S = 12, 100
 
@@ -31,9 +31,9 @@ class Context:
 
     study: Study
     dwi: Scan
-    aligned: dict[str, Image] = field(
-        default_factory=dict
-    )  # With headers that put them on the DWI.
+    force: bool = False
+    # With headers that put them on the DWI.
+    aligned: dict[str, Image] = field(default_factory=dict)
     concerns: list[Concern] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _moves: dict[str, Alignment] = field(default_factory=dict)
@@ -62,10 +62,11 @@ class Context:
                 return self._leave_out(name, "No brain was found in it.")
             guess = rigid_between(self.study.found.template_to_world, found.template_to_world)
             moved = register_rigid(fixed, cleaned, points_mm, [guess])
-            if moved.information < _LEAST_INFORMATION:
-                return self._leave_out(
-                    name, "It does not match the DWI, and may be of another head."
-                )
+            if fold_match(self.study, moved.place(cleaned)) < LEAST_FOLD_MATCH:
+                reason = "Its sulci do not match the ADC's, so it may be of another head."
+                if not self.force:
+                    return self._leave_out(name, f"{reason} --force uses it.")
+                self.concerns.append(("check", f"{name}: {reason}"))
             moved = moved if moved.shift_mm > 1 and moved.gain > 0.02 else None
         if moved:
             self._moves[name] = moved

@@ -9,12 +9,14 @@ from brainlens.methods.infarct.survey import Study
 from brainlens.models.card import Card
 from brainlens.results.quality import Concern
 from brainlens.tasks.quality import field_of_view_concerns
+from brainlens.tasks.stroke_match import tissue_correlation
 from brainlens.tasks.study_quality import scan_concerns
 
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
 # Of normal tissue, in 1e-6 mm²/s.
 _USUAL_ADC, _POSSIBLE_ADC = (600, 1050), (350, 1600)
 _TIGHT_CORRELATION, _PAIRED_CORRELATION, _UNRELATED_CORRELATION = -0.45, -0.2, -0.07
+_ALIKE_IN_TISSUE = 0.15
 _SURE, _DOUBTED, _LIKELY, _UNLIKELY = 0.97, 0.9, 0.7, 0.2
 # The ordinary sequence that each can be told from only by fine points.
 _LOOK_ALIKES = {"DWI": "FLAIR", "ADC": "T2"}
@@ -52,7 +54,9 @@ def _likeliest_other(name: str, found: Findings) -> tuple[float, str]:
     )
 
 
-def _wrong_sequences(loaded: DiffusionStudy, found: Findings) -> Iterator[tuple[bool, str]]:
+def _wrong_sequences(
+    loaded: DiffusionStudy, study: Study, found: Findings
+) -> Iterator[tuple[bool, str]]:
     """A stroke can make a DWI look like a FLAIR, so a second sign is needed to refuse it."""
     dwi, second = (scan.image.canonical().grid for scan in list(loaded.scans.values())[:2])
     paired = dwi.matches(second) and found.correlation < _PAIRED_CORRELATION
@@ -63,8 +67,9 @@ def _wrong_sequences(loaded: DiffusionStudy, found: Findings) -> Iterator[tuple[
         misnamed = loaded.scans[name].sequence not in (None, name)
         plain = other != _LOOK_ALIKES[name] and own[name] < 1 - _SURE
         seconded = misnamed or not paired or neither
+        suspect = chance > 0.5 and own[name] < _UNLIKELY
         yield (
-            chance > 0.5 and own[name] < _UNLIKELY and (plain or seconded),
+            suspect and (plain or seconded or tissue_correlation(study) > _ALIKE_IN_TISSUE),
             f"Judged from the image, the {name} is {'an' if other == 'ADC' else 'a'} {other}. "
             f"Give the {name} of the diffusion scan.",
         )
@@ -89,7 +94,7 @@ def _refusals(loaded: DiffusionStudy, study: Study, found: Findings) -> list[tup
             found.covered_share < 0.2 or found.adc["no brain"] > _LIKELY,
             "The ADC shows no brain where the DWI has one.",
         ),
-        *_wrong_sequences(loaded, found),
+        *_wrong_sequences(loaded, study, found),
         (
             found.dwi["misoriented"] > _LIKELY and study.found.shape_error_mm > 6.5,
             "No upright brain was found. If this is a head, an axis is flipped or swapped.",
@@ -133,6 +138,10 @@ def _doubts(
                 f"Judged from the image, the {name} may be another sequence: {other}.",
             )
             for name, (chance, other) in others.items()
+        ),
+        (
+            found.dwi["FLAIR"] > 0.5 and tissue_correlation(study) > 0,
+            "The DWI may be a FLAIR: it looks like one, and the ADC does not share its noise.",
         ),
         (
             found.correlation > _PAIRED_CORRELATION,
