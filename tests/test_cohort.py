@@ -176,6 +176,10 @@ def test_only_the_tasks_that_were_asked_for_are_compared(tmp_path):
         (["ses-m12", "ses-baseline", "ses-m6"], [1, 2, 0]),
         (["week8", "month1"], None),
         (["ses-20240131", "ses-20240131_2", "ses-20240601"], None),
+        (["31.01.2024", "05.02.2024"], None),
+        (["ses-31012024", "ses-05022024"], None),
+        (["year1.5", "year2"], None),
+        (["2024-02-05", "2024-01-31"], [1, 0]),
         (["ses-skyra", "ses-prisma"], None),
     ],
 )
@@ -366,10 +370,54 @@ def test_a_diffusion_series_and_a_picture_get_their_tasks(brain, picture, tmp_pa
     PIL.Image.fromarray(picture).save(root / "slice.png")
     true_ml = true.sum() * np.prod(scans["dwi"].header.get_zooms()) / 1000
     for given in (root, write_zip(tmp_path / "in.zip", root)):
-        rows = brainlens.run(given, tmp_path / f"out{given.suffix}").measurements
+        out = tmp_path / f"out{given.suffix}"
+        rows = brainlens.run(given, out).measurements
         assert rows["sub-1"]["lesion_ml"] == pytest.approx(true_ml, rel=0.25)
         assert rows["slice"]["type"] == "glioma"
-    assert list(tmp_path.glob("out/derivatives/*/sub-1/dwi/sub-1_desc-stroke_dseg.nii.gz"))
+        assert list(out.glob("derivatives/*/sub-1/dwi/sub-1_desc-stroke_dseg.nii.gz"))
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_zipped_bids_set_gives_what_its_folder_does(bids, finished, tmp_path):
+    shutil.copytree(bids, tmp_path / "in" / "ds001")
+    brainlens.run(write_zip(tmp_path / "ds001.zip", tmp_path / "in"), tmp_path / "out")
+    for name in ("subject", "MMSE", "scanner", "whole_tumor_ml", "verdict"):
+        zipped, plain = (
+            [x[name] for x in read_rows(y).values()] for y in (tmp_path / "out", finished)
+        )
+        assert zipped == plain
+    zipped, plain = (
+        {x.relative_to(out) for x in out.glob("derivatives/**/*")}
+        for out in (tmp_path / "out", finished)
+    )
+    assert zipped == plain
+
+
+def test_a_zips_sessions_are_ordered_by_their_table_and_its_raw_data_passed_over(tmp_path):
+    names = [f"sub-1/ses-{x}/anat/sub-1_ses-{x}_T1w.nii" for x in "ab"]
+    root = touch(tmp_path / "in", *names, "dataset_description.json", "sourcedata/x_T1.nii")
+    table = "session_id\tacq_time\nses-a\t2024-06-01T09:00\nses-b\t2024-01-31T09:00\n"
+    (root / "sub-1" / "sub-1_sessions.tsv").write_text(table)
+    found = plan(write_zip(tmp_path / "in.zip", root))
+    assert found == plan(root)
+    assert found["sub-1_anatomy_change"] == ["sub-1_ses-b", "sub-1_ses-a"]
+
+
+def test_participants_as_a_spreadsheet_has_them(tmp_path, caplog):
+    (tmp_path / "participants.tsv").write_text("Participant ID\tz\n1\t-1.5E+00\n")
+    assert participant_facts(tmp_path, {"sub-1": ["sub-1"]}) == {"sub-1": {"z": -1.5}}
+    assert participant_facts(tmp_path, {"sub-01": ["sub-01"]}) == {"sub-01": {}}
+    assert "lists none of the subjects" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [("id,subject\nx,p1", 'column named "sequence"'), ("sequence,id\nT1,a,x", "more cells")],
+)
+def test_a_list_of_series_that_would_be_misread_is_refused(tmp_path, table, message):
+    (tmp_path / "series.csv").write_text(table)
+    with pytest.raises(brainlens.InputError, match=message):
+        plan(touch(tmp_path / "in", "T1.nii"), series=tmp_path / "series.csv")
 
 
 def test_the_page_puts_verdicts_and_outliers_first(tmp_path):

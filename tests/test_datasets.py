@@ -48,6 +48,20 @@ def test_a_wrong_table_is_refused(root, old, new, message):
         open_dataset(root)
 
 
+@pytest.mark.parametrize("heading", ["Patient ID", "subject", "participant_id"])
+def test_a_leak_is_found_under_other_headings(root, heading):
+    text = (root / "cases.csv").read_text()
+    (root / "cases.csv").write_text(text.replace("patient", heading).replace("p2", "p0"))
+    with pytest.raises(InputError, match="two splits"):
+        open_dataset(root)
+
+
+@pytest.mark.parametrize("text", ["[]", '{"channel_names": ["T1"]}'])
+def test_channels_that_are_not_numbered_get_a_clear_error(root, cli, text):
+    (root / "dataset.json").write_text(text)
+    assert "numbered channels" in cli("info", root / "imagesTr").err
+
+
 def test_without_splits_patients_stay_together(tmp_path):
     root = volume_dataset(tmp_path, 30, (12, 12, 12))
     table = "".join(f"c{n},p{n // 2}\n" for n in range(30))

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +81,11 @@ def _masks(case: Case, rows: dict[str, Row]) -> Iterator[tuple[Path, str, dict[s
         if source is None or f"sub-{entities.get('sub')}" != case.subject:
             log.warning("%s gets no BIDS derivatives: its name is taken or not BIDS.", case.name)
             return
+        # A zip can hold the data set in a folder of its own.
+        folder = Path(*dropwhile(lambda part: part != case.subject, source.parent.parts))
         name = "_".join(f"{key}-{entities[key]}" for key in _KEPT_ENTITIES if key in entities)
         for file, mask in record["masks"].items():
-            first, *others = f"{case.compared} {file.partition('_dseg')[0]}".replace(
-                "_", " "
-            ).split()
+            first, *others = filter(None, [case.compared, *file.partition("_dseg")[0].split("_")])
             label = first + "".join(word.capitalize() for word in others)
             sidecar = {
                 "Description": f"The {label} mask of brainlens {task}, drawn on {source.name}.",
@@ -96,7 +97,7 @@ def _masks(case: Case, rows: dict[str, Row]) -> Iterator[tuple[Path, str, dict[s
                 "Measurements": record["measurements"],
             }
             if file.endswith("_dseg.nii.gz"):
-                yield Path(source.parent, f"{name}_desc-{label}_dseg.nii.gz"), file, sidecar
+                yield folder / f"{name}_desc-{label}_dseg.nii.gz", file, sidecar
 
 
 def _sidecar(mask: Path) -> Path:

@@ -3,18 +3,21 @@
 import hashlib
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
 
 from brainlens.errors import InputError
-from brainlens.io.series import is_zip, open_zip, unzip
+from brainlens.io.zips import is_zip, open_zip, unzip
 from brainlens.results.ledger import LEDGER_FILE
 from brainlens.results.table import STAMP_FILE
 
 _SKIPPED_FOLDERS = {"derivatives", "labelstr", "labelsts", "__macosx", "$recycle.bin", "lost+found"}
 _BIDS_FOLDERS = ("sub-", "ses-", "anat", "dwi", "perf")
+_DESCRIPTION = "dataset_description.json"
 
 
 def digest(*parts: object) -> str:
@@ -55,8 +58,24 @@ class Listing:
         return digest([(name, self.files[name]) for name in names])
 
 
-def is_bids(root: Path) -> bool:
-    return (root / "dataset_description.json").is_file() and any(root.glob("sub-*"))
+@contextmanager
+def open_top(root: Path) -> Iterator[Traversable]:
+    """Where a cohort's own tables lie. A zip often wraps them in one folder."""
+    if not is_zip(root):
+        yield root
+        return
+    with open_zip(root) as archive:
+        top = zipfile.Path(archive)
+        while len(inside := [x for x in top.iterdir() if not _is_skipped(x.name)]) == 1:
+            if not inside[0].is_dir():
+                break
+            top = inside[0]
+        yield top
+
+
+def is_bids(folder: Traversable) -> bool:
+    described = (folder / _DESCRIPTION).is_file()
+    return described and any(inside.name.startswith("sub-") for inside in folder.iterdir())
 
 
 def listings(root: Path, out: Path) -> Iterator[Listing]:
@@ -87,8 +106,7 @@ def listings(root: Path, out: Path) -> Iterator[Listing]:
                 continue
             is_dir, is_file = _kind(entry)
             if is_dir:
-                wanted = entry.name.startswith(_BIDS_FOLDERS) or not bids
-                if wanted and entry.name.lower() not in _SKIPPED_FOLDERS:
+                if not _is_skipped(entry.name, bids=bids):
                     below.append((Path(entry.path), bids, has_results))
             elif not (entry.name.lower().endswith(".zip") and is_file):
                 # A link to nothing, as git-annex leaves, is listed so that its study is reported.
@@ -98,6 +116,11 @@ def listings(root: Path, out: Path) -> Iterator[Listing]:
                 yield _zip_listing(Path(entry.path))
         yield Listing(folder, files)
         waiting += reversed(below)
+
+
+def _is_skipped(folder: str, *, bids: bool = False) -> bool:
+    unwanted = folder.startswith((".", "/")) or folder.lower() in _SKIPPED_FOLDERS
+    return unwanted or (bids and not folder.startswith(_BIDS_FOLDERS))
 
 
 def _kind(entry: os.DirEntry[str]) -> tuple[bool, bool]:
@@ -113,16 +136,21 @@ def _zip_listing(path: Path) -> Listing:
             members = sorted(archive.infolist(), key=lambda member: member.filename)
     except (InputError, OSError) as error:
         return Listing(path, error=without_name(error, path))
-    files = {
-        member.filename: (member.file_size, member.CRC)
-        for member in members
-        if not member.is_dir()
-        and not any(
-            part.startswith((".", "/")) or part.lower() in _SKIPPED_FOLDERS
-            for part in PurePosixPath(member.filename).parts
+    paths = {x: PurePosixPath(x.filename).parts for x in members if not x.is_dir()}
+    bids_sets = [
+        top
+        for top in (parts[:-1] for parts in paths.values() if parts[-1:] == (_DESCRIPTION,))
+        if any(x.filename.startswith("/".join([*top, "sub-"])) for x in members)
+    ]
+
+    def is_wanted(parts: tuple[str, ...]) -> bool:
+        below = (x for top in bids_sets if parts[: len(top)] == top for x in parts[len(top) : -1])
+        return not any(map(_is_skipped, parts)) and not any(
+            _is_skipped(x, bids=True) for x in below
         )
-    }
-    return Listing(path, files)
+
+    wanted = (member for member, parts in paths.items() if is_wanted(parts))
+    return Listing(path, {member.filename: (member.file_size, member.CRC) for member in wanted})
 
 
 def without_name(error: InputError | OSError, place: Path) -> str:

@@ -111,6 +111,9 @@ def order_by_name(labels: Sequence[str]) -> list[int] | None:
         plain = re.sub(r"^ses-|[\W_]", "", label.lower())
         if re.search(r"\d_\d{1,3}$", label):  # The ending only makes two equal names differ.
             return None
+        # Neither 31.01.2024 nor 1.5 sorts by its digits.
+        if re.search(r"\d\D+\d|\d{6}", label) and not visit_day(re.sub(r"\D", "", label)[:8]):
+            return None
         if numbered := re.fullmatch(r"([a-z]*)(\d+)([a-z]*)", plain):
             units.add((numbered[1], numbered[3]))
             ranks.append(float(numbered[2]))

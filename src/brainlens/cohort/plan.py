@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.resources.abc import Traversable
 from itertools import chain, count
 from pathlib import Path
 
@@ -14,11 +15,10 @@ from brainlens.cohort.names import order_by_name, visit_day
 from brainlens.cohort.search import Found
 from brainlens.cohort.tables import session_dates
 from brainlens.cohort.tasks import COMPARED, inputs_by_task
-from brainlens.io.series import corrected_sequence, plain_name
+from brainlens.io.corrections import Corrections, corrected_sequence
+from brainlens.io.series import plain_name
 from brainlens.results.ledger import Ledger
 
-# The rows of a `series.csv`, by their id.
-Corrections = Mapping[str, Mapping[str, str]]
 _RESERVED = ("derivatives", "index.html", "measurements.csv", "methods.txt")
 _LONGEST_NAME = 80
 KEPT_APART = (
@@ -65,7 +65,12 @@ class Case:
 
 
 def make_plan(
-    root: Path, out: Path, found: list[Found], earlier: Mapping[str, Ledger], rows: Corrections
+    root: Path,
+    top: Traversable,
+    out: Path,
+    found: list[Found],
+    earlier: Mapping[str, Ledger],
+    rows: Corrections,
 ) -> list[Case]:
     """A study keeps the folder and the subject's name that an earlier run gave it."""
     if rows and not any(one.id in rows for one in found):
@@ -80,7 +85,7 @@ def make_plan(
     _name_subjects(patients, earlier, "scan" if any(x.patient for x in found) else plain_name(root))
     comparisons: list[Case] = []
     for _, visits in patients:
-        _name_sessions(visits, root)
+        _name_sessions(visits, top)
         comparisons += _comparisons(visits)
     for case in comparisons:
         folders.reclaim(case)
@@ -94,7 +99,7 @@ def _patients(found: list[Found], rows: Corrections) -> list[tuple[Identity, lis
     groups: dict[object, dict[object, list[tuple[Found, Identity]]]] = defaultdict(dict)
     for one, identity in identify(found):
         if row := rows.get(one.id):
-            sequence = corrected_sequence(row, "The list of series")
+            sequence = corrected_sequence(row)
             one = replace(one, sequence=sequence, corrected=sequence != one.sequence)
             if "subject" in row:
                 identity = identity.with_subject(row["subject"])
@@ -166,9 +171,9 @@ def _name_subjects(
             study.subject = name
 
 
-def _name_sessions(visits: list[Case], root: Path) -> None:
+def _name_sessions(visits: list[Case], top: Traversable) -> None:
     """Also puts them in order of time, as far as that is known."""
-    dates = session_dates(root, visits[0].subject) if len(visits) > 1 else {}
+    dates = session_dates(top, visits[0].subject) if len(visits) > 1 else {}
     for study in visits:
         study.date = study.date or dates.get(study.session)
     visits.sort(key=lambda study: (study.date or "", study.series[0].visit[1:], study.keys))

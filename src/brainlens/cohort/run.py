@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from brainlens.cohort.derivatives import write_derivatives
-from brainlens.cohort.files import is_bids
+from brainlens.cohort.files import is_bids, open_top
 from brainlens.cohort.page import write_page
 from brainlens.cohort.paragraph import write_methods
-from brainlens.cohort.plan import KEPT_APART, Case, Corrections, make_plan, series_rows
+from brainlens.cohort.plan import KEPT_APART, Case, make_plan, series_rows
 from brainlens.cohort.search import INDEX_FILE, find_series, index_text
 from brainlens.cohort.state import Settings, State
 from brainlens.cohort.tables import participant_facts
@@ -23,8 +23,9 @@ from brainlens.cohort.work import work
 from brainlens.cohort.workers import open_workers
 from brainlens.errors import BrainlensError, InputError
 from brainlens.io.atomic import write_files
-from brainlens.io.series import is_zip
-from brainlens.io.tables import read_table, write_table
+from brainlens.io.corrections import Corrections, check_unwritten, read_corrections
+from brainlens.io.tables import write_table
+from brainlens.io.zips import is_zip
 from brainlens.models.model import ModelSource
 from brainlens.results.ledger import read_ledger
 from brainlens.results.table import Row, case_row, read_rows, write_measurements
@@ -77,10 +78,11 @@ def run(
     the number of cases done, the number to do, and the last one's row.
     """
     root, out = Path(folder).resolve(), Path(out).resolve()
-    _check(root, out, jobs, write)
+    _check(root, out, jobs)
+    check_unwritten(write)
     names = chosen_tasks(tasks)
     settings = Settings(names, other_models(model, names), force, dicom_seg)
-    rows = read_table(Path(series)) if isinstance(series, str | os.PathLike) else series or {}
+    rows = read_corrections(Path(series)) if isinstance(series, str | os.PathLike) else series or {}
     workers = partial(open_workers, cores=jobs, scheduler=scheduler)
 
     def spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
@@ -90,16 +92,18 @@ def run(
             futures = [pool.submit(function, item) for item in items]
             return [_answer(future, {"error": _LOST}) for future in futures]
 
-    found, index = find_series(root, out, spread)
+    with open_top(root) as top:
+        found, index = find_series(root, top, out, spread)
     with _alone_in(out, needed=bool(found) and not dry_run):
         earlier = {x.name: ledger for x in sorted(out.glob("*")) if (ledger := read_ledger(x))}
-        cases = make_plan(root, out, found, earlier, rows)
+        with open_top(root) as top:
+            cases, bids = make_plan(root, top, out, found, earlier, rows), is_bids(top)
+            participants = participant_facts(top, _spellings(cases))
         if not cases:
             raise InputError(f"{folder} holds no DICOM, NIfTI, MGZ, NRRD, MHA or picture.")
         if write:
             write_table(Path(write), series_rows(root, cases))
         state = State(root, out, earlier, settings)
-        participants = participant_facts(root, _spellings(cases))
         todo = {case.name: state.review(case, participants[case.subject]) for case in cases}
         asked = [x for x in cases if not x.tasks or any(state.asks_for(x, t) for t in x.tasks)]
         if not asked:
@@ -116,18 +120,16 @@ def run(
         for count, case in enumerate(_work_off(asked, todo, state, workers), 1):
             if progress and (row := case_row(out / case.name)):
                 progress(count, sum(map(bool, todo.values())), row)
-        return _summed_up(Cohort(out, asked, todo), root, settings)
+        return _summed_up(Cohort(out, asked, todo), settings, bids=bids)
 
 
-def _check(root: Path, out: Path, jobs: int | None, write: str | os.PathLike[str] | None) -> None:
+def _check(root: Path, out: Path, jobs: int | None) -> None:
     if not root.is_dir() and not is_zip(root):
         raise InputError(f"{root} {'is no folder or zip' if root.exists() else 'does not exist'}.")
     if root.is_relative_to(out):
         raise InputError("The results need a folder of their own, which does not hold the scans.")
     if jobs is not None and jobs < 1:
         raise InputError("--jobs must be 1 or more.")
-    if write and Path(write).exists():
-        raise InputError(f"{write} exists and may hold your corrections. Choose another name.")
 
 
 @contextmanager
@@ -189,12 +191,12 @@ def _answer(future: Future[Any], if_lost: dict[str, str]) -> dict[str, Any]:
         return if_lost
 
 
-def _summed_up(cohort: Cohort, root: Path, settings: Settings) -> Cohort:
+def _summed_up(cohort: Cohort, settings: Settings, *, bids: bool) -> Cohort:
     out, rows = cohort.out, read_rows(cohort.out)
     write_page(out, rows)
     dicom = any(one.kind == "dicom" for case in cohort.cases for one in case.series)
-    write_methods(out, rows, settings.models, bids=is_bids(root), dicom=dicom)
-    if is_bids(root):
+    write_methods(out, rows, settings.models, bids=bids, dicom=dicom)
+    if bids:
         write_derivatives(out, cohort.cases, rows)
     table_error = None
     try:

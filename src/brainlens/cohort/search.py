@@ -5,6 +5,8 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -18,10 +20,10 @@ from brainlens.io.series import (
     Series,
     dicom_series,
     file_series,
-    is_zip,
     plain_name,
     read_sidecar,
 )
+from brainlens.io.zips import is_zip
 
 INDEX_FILE = ".dicom-index.json"
 _COMPANIONS = (".json", ".bval", ".bvec", ".img", ".raw", ".raw.gz", ".zraw")
@@ -29,6 +31,7 @@ _NO_DICOM = (*FILE_SUFFIXES, *_COMPANIONS, ".csv", ".tsv", ".txt", ".md", ".html
 _SAMPLE_BYTES = 2**16
 # For each listing's digest, which files make up each series, and how many are damaged.
 Index = dict[str, dict[str, Any]]
+_Facts = Callable[[str], dict[str, Any]]
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +62,10 @@ class Found:
 
 
 def find_series(
-    root: Path, out: Path, spread: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+    root: Path,
+    top: Traversable,
+    out: Path,
+    spread: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]],
 ) -> tuple[list[Found], Index]:
     """`spread` maps a function over many cores. The index spares the next run most headers."""
     listed = list(listings(root, out))
@@ -75,9 +81,11 @@ def find_series(
     new = {key: x for key, x in zip(keys, unknown, strict=True) if x.names and key not in index}
     index |= dict(zip(new, spread(index_dicom, list(new.values())), strict=True))
 
+    # BIDS lets one sidecar at the top speak for all files with its suffix.
+    shared_facts = cache(lambda suffix: read_sidecar(top / f"{suffix}.json"))
     found: dict[object, Found] = {}
     for listing, files, key in zip(listed, unknown, keys, strict=True):
-        for one in _in_listing(listing, files, index.get(key, {}), root):
+        for one in _in_listing(listing, files, index.get(key, {}), root, shared_facts):
             # The files of one series can lie in several folders.
             if other := found.get((one.id, one.patient)):
                 stamp, parts = digest(other.stamp, one.stamp), other.files + one.files
@@ -104,14 +112,14 @@ def index_dicom(files: Files) -> dict[str, Any]:
 
 
 def _in_listing(
-    listing: Listing, unknown: Files, indexed: Mapping[str, Any], root: Path
+    listing: Listing, unknown: Files, indexed: Mapping[str, Any], root: Path, shared: _Facts
 ) -> list[Found]:
     where = PurePosixPath(listing.place.relative_to(root).as_posix())
     cause = listing.error or indexed.get("error")
     found: list[Found] = []
     try:
         if not listing.error:
-            found += _files(listing, where, root)
+            found += _files(listing, where, shared)
         groups = [tuple(unknown.names[n] for n in group) for group in indexed.get("series", ())]
         found += _dicom(listing, groups, where) if groups else ()
         if indexed.get("damaged") and not groups:
@@ -158,7 +166,7 @@ def _dicom(
         )
 
 
-def _files(listing: Listing, where: PurePosixPath, root: Path) -> Iterator[Found]:
+def _files(listing: Listing, where: PurePosixPath, shared: _Facts) -> Iterator[Found]:
     names = [
         name
         for name in listing.files
@@ -174,10 +182,7 @@ def _files(listing: Listing, where: PurePosixPath, root: Path) -> Iterator[Found
             start = name.removesuffix(PurePosixPath(name).name) + stem
             own = (name, *(start + end for end in _COMPANIONS if start + end in listing.files))
             content = _sample(folder / name) if folder == listing.place else listing.files[name]
-            # BIDS lets one sidecar at the top speak for all files with its suffix.
-            shared = (
-                read_sidecar(root / f"{stem.rpartition('_')[2]}.json") if "sub-" in stem else {}
-            )
+            inherited = shared(stem.rpartition("_")[2]) if "sub-" in stem else {}
             yield Found(
                 id=series.id,
                 kind="picture" if series.is_picture else "volume",
@@ -186,7 +191,7 @@ def _files(listing: Listing, where: PurePosixPath, root: Path) -> Iterator[Found
                 stem=_study_stem(stem, series, facts),
                 sequence=series.sequence,
                 date=series.study_date,
-                scanner=_scanner(shared | facts),
+                scanner=_scanner(inherited | facts),
                 files=(Files(listing.place, own),),
                 stamp=digest(listing.stamp(own), content),
                 keys=(digest(series.id), digest(str(where / name), content)),

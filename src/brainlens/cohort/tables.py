@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from pathlib import Path
+from importlib.resources.abc import Traversable
 
 from brainlens.cohort.names import visit_day
 from brainlens.errors import InputError
@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def participant_facts(
-    root: Path, spellings: Mapping[str, Collection[str]]
+    top: Traversable, spellings: Mapping[str, Collection[str]]
 ) -> dict[str, dict[str, object]]:
     """Each subject's row of `participants.tsv`, found by any id that only that subject has."""
-    table = _read(root / "participants.tsv", "participant_id")
+    table = _read(top / "participants.tsv", "participant_id")
     rows = {_plain(key): row for key, row in table.items()}
     owners = Counter(x for ids in spellings.values() for x in {*map(_plain, ids)})
     facts = {}
@@ -36,20 +36,23 @@ def participant_facts(
             if name != "participant_id"
             and not _IDENTIFYING.fullmatch(re.sub(r"[\W_]", "", name.lower()))
         }
+    if rows and not rows.keys() & owners.keys():
+        log.warning("participants.tsv is left out, since it lists none of the subjects.")
     return facts
 
 
-def session_dates(root: Path, subject: str) -> dict[str, str | None]:
+def session_dates(top: Traversable, subject: str) -> dict[str, str | None]:
     """From a BIDS `sessions.tsv`."""
-    table = _read(root / subject / f"{subject}_sessions.tsv", "session_id")
+    table = _read(top / subject / f"{subject}_sessions.tsv", "session_id")
     return {session: visit_day(row.get("acq_time", "")[:10]) for session, row in table.items()}
 
 
-def _read(path: Path, key: str) -> dict[str, dict[str, str]]:
+def _read(path: Traversable, key: str) -> dict[str, dict[str, str]]:
     try:
         return read_table(path, (key,), keep_case=True) if path.is_file() else {}
     except InputError:  # Its message can quote a row.
-        log.warning("%s is left out. It must be UTF-8, and have each %s once.", path.name, key)
+        needs = f"It must be UTF-8, with a column {key} that has another value in each row."
+        log.warning("%s is left out. %s", path.name, needs)
         return {}
 
 
@@ -59,4 +62,5 @@ def _plain(subject: str) -> str:
 
 def _cell(text: str) -> object:
     # As text, a negative number would be taken for a formula.
-    return None if text == "n/a" else float(text) if re.fullmatch(r"-\d*\.?\d+", text) else text
+    is_negative = re.fullmatch(r"-\d*\.?\d+([eE][-+]?\d+)?", text)
+    return None if text == "n/a" else float(text) if is_negative else text

@@ -27,7 +27,9 @@ def open_described(root: Path, table: Table | None) -> Dataset:
     try:
         described = _Description.model_validate_json(path.read_text("utf-8-sig"))
     except ValidationError as error:
-        problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        problems = "; ".join(
+            f"{'.'.join(map(str, e['loc']))}: {e['msg']}".removeprefix(": ") for e in error.errors()
+        )
         raise InputError(f"{path} is not valid. {problems}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text.") from error

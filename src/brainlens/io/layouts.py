@@ -1,5 +1,6 @@
 """Opening a data set: telling its layout, and checking its splits."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +20,10 @@ from brainlens.io.picture_layouts import (
 )
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.series import CHANNEL_FILE, image_files, plain_name, sequence_of_file
-from brainlens.io.tables import read_table
+from brainlens.io.tables import plain_heading, read_table
 
 _SLICES_PER_CASE = 4
+_PATIENT_COLUMN = re.compile(r"(patient|subject|participant)(_?id)?")
 
 
 def open_dataset(root: Path, column: str | None = None, channels: Sequence[str] = ()) -> Dataset:
@@ -89,6 +91,12 @@ def open_for_model(root: Path, channels: list[str], column: str | None) -> Datas
 
 def _read_cases(path: Path) -> dict[str, dict[str, str]]:
     table = read_table(path, ("id", "image"))
+    # Passing over such a column would let one patient lie in two splits.
+    columns = dict.fromkeys(name for row in table.values() for name in row)
+    if "patient" not in columns:
+        column = next((x for x in columns if _PATIENT_COLUMN.fullmatch(plain_heading(x))), None)
+        for row in (row for row in table.values() if column in row):
+            row["patient"] = row[str(column)]
     if any("split" in row for row in table.values()):
         for name, row in table.items():
             typed = row.get("split", "")

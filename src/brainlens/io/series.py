@@ -5,26 +5,24 @@ import logging
 import os
 import re
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
+from importlib.resources.abc import Traversable
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 from brainlens.errors import InputError
 from brainlens.image.image import Image
+from brainlens.io.corrections import corrected_sequence, read_corrections
 from brainlens.io.dicom import DicomSeries, find_dicom, is_phase
 from brainlens.io.pictures import PICTURE_SUFFIXES, read_picture
-from brainlens.io.sequences import SEQUENCES, sequence_from_name, sequence_from_tags
-from brainlens.io.tables import read_table
+from brainlens.io.sequences import sequence_from_name, sequence_from_tags
 from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES, read_volumes
+from brainlens.io.zips import is_zip, unzip
 
-MAX_UNZIPPED_BYTES = 4 * 10**9
-MAX_ZIPPED_FILES = 100_000
 FILE_SUFFIXES = (*NIBABEL_SUFFIXES, *ITK_SUFFIXES, *PICTURE_SUFFIXES)
 CHANNEL_FILE = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")  # nnU-Net's names
 _BIDS_NAME = re.compile(r"(?P<subject>sub-[^_]+)(_[a-z]+-[^_]+)*_(?P<suffix>[^_-]+)", re.IGNORECASE)
@@ -180,13 +178,9 @@ def dicom_series(found: DicomSeries, shown: Path | str) -> Series:
 
 def sequence_of_file(file: Path) -> str | None:
     name = plain_name(file)
-    described = file.absolute().parent.parent / "dataset.json"
-    if (match := CHANNEL_FILE.fullmatch(name)) and described.is_file():
-        try:
-            channels = json.loads(described.read_bytes()).get("channel_names", {})
-        except ValueError as error:
-            raise InputError(f"{described} is not valid JSON: {error}") from error
-        name = channels.get(str(int(match["channel"])), name)
+    if match := CHANNEL_FILE.fullmatch(name):
+        channels = _channel_names(file.absolute().parent.parent / "dataset.json")
+        name = channels.get(int(match["channel"]), name)
     sequence = sequence_from_name(name)
     if (bids := _BIDS_NAME.fullmatch(name)) and sequence in ("T1", "T1c", "T2", "FLAIR"):
         # The suffix outranks a label that only names a protocol, as in acq-mprage_T2w.
@@ -195,7 +189,19 @@ def sequence_of_file(file: Path) -> str | None:
     return sequence
 
 
-def read_sidecar(path: Path) -> dict[str, Any]:
+def _channel_names(path: Path) -> dict[int, str]:
+    if not path.is_file():
+        return {}
+    try:
+        described = json.loads(path.read_bytes())
+        # nnU-Net's first version calls them modalities.
+        names = described.get("channel_names", described.get("modality", {}))
+        return {int(number): str(name) for number, name in names.items()}
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{path} is not valid JSON with numbered channels: {error}") from error
+
+
+def read_sidecar(path: Traversable) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -206,53 +212,8 @@ def file_series(file: Path, shown: Path) -> Series:
     return Series(str(shown.resolve()), str(shown), file, sequence_of_file(file))
 
 
-def is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip" and path.is_file()
-
-
-@contextmanager
-def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    """Refuses one past the limits, and names the zip if it proves damaged within the block."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-            size = sum(member.file_size for member in members)
-            if size > MAX_UNZIPPED_BYTES or len(members) > MAX_ZIPPED_FILES:
-                raise InputError(
-                    f"{path} unpacks to {size:,} bytes in {len(members):,} files. The limit is "
-                    f"{MAX_UNZIPPED_BYTES:,} bytes and {MAX_ZIPPED_FILES:,} files."
-                )
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        # zipfile's messages quote the members, which can be named after the patient.
-        raise InputError(
-            f"{path} cannot be unzipped: it is cut short, damaged, locked by a password "
-            "or packed in an unknown way."
-        ) from error
-
-
-def unzip(path: Path, folder: Path, names: Collection[str] | None = None) -> dict[str, Path]:
-    """Unpack all members, or those named, and return where each lies."""
-    with open_zip(path) as archive:
-        wanted = archive.namelist() if names is None else names
-        return {name: Path(archive.extract(name, folder)) for name in wanted}
-
-
-def corrected_sequence(row: Mapping[str, str], table: object) -> str | None:
-    """The sequence in a row of a `series.csv`."""
-    spellings = {sequence.lower(): sequence for sequence in SEQUENCES}
-    typed = row.get("sequence", "")
-    if typed and typed.lower() not in spellings:
-        raise InputError(
-            f"{table}: {typed!r} is not a sequence. "
-            f"Use one of {', '.join(SEQUENCES)}, or leave the cell empty."
-        )
-    return spellings.get(typed.lower())
-
-
 def _corrected(found: list[Series], corrections: Path) -> list[Series]:
-    rows = read_table(corrections)
-    chosen = {key: corrected_sequence(row, corrections) for key, row in rows.items()}
+    chosen = {key: corrected_sequence(row) for key, row in read_corrections(corrections).items()}
     if not any(series.id in chosen for series in found):
         log.warning("%s does not list %s, so it changes nothing there.", corrections, found[0].name)
     return [replace(s, sequence=chosen[s.id]) if s.id in chosen else s for s in found]

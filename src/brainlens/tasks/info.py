@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from brainlens.errors import InputError
+from brainlens.io.corrections import check_unwritten
 from brainlens.io.series import Series, open_series
 from brainlens.io.tables import write_table
 
@@ -24,8 +25,7 @@ def info(
     A series that cannot be read has an `error` and no facts. `write` saves a `series.csv`,
     which can be corrected and given back as `series`.
     """
-    if write and Path(write).exists():
-        raise InputError(f"{write} exists and may hold your corrections. Choose another name.")
+    check_unwritten(write)
     with open_series(Path(path), Path(series) if series else None) as found:
         described = [_describe(one) for one in found]
     if all(row["error"] for row in described):

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from brainlens.cohort.run import Cohort, run
 from brainlens.errors import BrainlensError, InputError
 from brainlens.io.sequences import SEQUENCES
-from brainlens.io.series import MAX_ZIPPED_FILES
+from brainlens.io.zips import MAX_ZIPPED_FILES, is_zip
 from brainlens.results.table import Row
 
 _IDLE_UPLOAD_S, _IDLE_RESULTS_S = 3600, 24 * 3600
@@ -138,9 +138,10 @@ class Upload:
         return (path for path in sorted(self.results.rglob("[!.]*")) if path.is_file())
 
     def _run(self, sequences: Mapping[str, str], *, together: bool, **options: Any) -> Cohort:
-        # A dropped folder is the cohort, so that its participants.tsv is found.
+        # A dropped folder or zip is the cohort, so that its participants.tsv is found.
         inside = list(self._scans.iterdir())
-        root = inside[0] if len(inside) == 1 and inside[0].is_dir() else self._scans
+        whole = len(inside) == 1 and (inside[0].is_dir() or is_zip(inside[0]))
+        root = inside[0] if whole else self._scans
         start = str(self._scans.resolve())
         rows = {
             (key if key.startswith("dicom-") else start + key): {"sequence": sequence}
