@@ -29,14 +29,14 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "screen": partial(Classifier, 3, 2, 6, (16, 32, 48, 64)),
     "tumor": partial(UNet, 3, 5, 3, (32, 48, 64), halved=True, guides=4, bottom_layers=2),
 }
-_BUDGET_SHARES = {"screen": 2 / 9, "tumor": 7 / 9}
+_BUDGET_SHARES = {"screen": 1 / 8, "tumor": 7 / 8}
 
 
 def lessons(examples: Examples) -> list[Lesson]:
     screen_loss = partial(functional.cross_entropy, label_smoothing=0.01)
     return [
         Lesson("screen", examples.screen, screen_loss, 8, 4e-3),
-        Lesson("tumor", examples.tumor, _region_loss, 3, 5e-3),
+        Lesson("tumor", examples.tumor, _region_loss, 3, 3e-3, weight_decay=0.08, muon=True),
     ]
 
 
