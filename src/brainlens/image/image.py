@@ -107,9 +107,20 @@ class Image:
 
     def canonical(self) -> Image:
         """A view with the axes swapped and flipped to lie nearest RAS. Nothing is resampled."""
-        orientation = io_orientation(self.affine)
-        affine = self.affine @ inv_ornt_aff(orientation, self.data.shape)
-        return Image(apply_orientation(self.data, orientation), affine)
+        return self.turned_to(np.eye(4))
+
+    def turned_to(self, affine: np.ndarray) -> Image:
+        """A view with the axes swapped and flipped to lie nearest those of `affine`."""
+        axes = np.linalg.solve(affine, self.affine)
+        # Most scans need nothing, and this is far quicker to see than to work out.
+        if (np.diag(axes)[:3] > 0.9 * np.linalg.norm(axes[:3, :3], axis=0)).all():
+            return self
+        orientation = io_orientation(axes)
+        turn = inv_ornt_aff(orientation, self.data.shape)
+        return Image(apply_orientation(self.data, orientation), self.affine @ turn)
+
+    def above(self, level: float) -> Image:
+        return self.with_data(self.data > level)
 
     def trimmed(self) -> Image:
         """Without its margins of zeros, but for one voxel."""

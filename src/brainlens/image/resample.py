@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy import ndimage
 
 from brainlens.image.image import Grid, Image
+from brainlens.threads import allotted_cores
 
 _SAME_VOXEL = 2e-3
 _BAND_ROWS = 32
@@ -18,24 +18,39 @@ def resample(image: Image, grid: Grid) -> Image:
 
     Values outside the image are 0. This is for intensities and probabilities, not labels.
     """
-    orientation = io_orientation(np.linalg.solve(grid.affine, image.affine))
-    image = Image(
-        apply_orientation(image.data, orientation),
-        image.affine @ inv_ornt_aff(orientation, image.data.shape),
-    )
+    image = image.turned_to(grid.affine)
     mapping = np.linalg.solve(image.affine, grid.affine)
     steps = np.diag(mapping)[:3]
     if (abs(mapping[:3, :3] - np.diag(steps)) @ grid.shape).max() < 10 * _SAME_VOXEL:
         return Image(_resample_axes(image.data, grid.shape, steps, mapping[:3, 3]), grid.affine)
+    return Image(_resample_turned(image, grid), grid.affine)
 
-    widths = np.linalg.norm(mapping[:3, :3], axis=1)
-    data = image.data.astype(np.float32, copy=False)
-    if widths.max() > 1.3:
-        data = ndimage.gaussian_filter(data, np.sqrt(np.maximum(widths**2 - 1, 0) / 12))
-    data = ndimage.affine_transform(
-        data, mapping, output_shape=grid.shape, order=1, mode="grid-constant"
-    )
-    return Image(data, grid.affine)
+
+def _resample_turned(image: Image, grid: Grid) -> np.ndarray:
+    """ITK interpolates six times as fast as SciPy. It is given voxel positions, not the headers."""
+    import SimpleITK
+
+    widths = np.linalg.norm(np.linalg.solve(image.affine, grid.affine)[:3, :3], axis=1)
+    sigmas = np.sqrt(np.maximum(widths**2 - 1, 0) / 12) * (widths.max() > 1.3)
+    reach = image.grid.around(grid.corners_mm, 4 * (sigmas * image.grid.spacing_mm).max())
+    box = image.grid.box_around(reach.corners_mm)
+    data = image.data[box].astype(np.float32, copy=False)
+    data = ndimage.gaussian_filter(data, sigmas) if sigmas.any() else data
+    mapping = np.linalg.solve(image.grid.part(box).affine, grid.affine)
+    # ITK's first axis is the one that runs fastest in memory.
+    order = _memory_order(data)
+    rows = mapping[order[::-1]]
+    resampler = SimpleITK.ResampleImageFilter()
+    resampler.SetNumberOfThreads(allotted_cores())
+    resampler.SetSize([int(size) for size in grid.shape[::-1]])
+    resampler.SetTransform(SimpleITK.AffineTransform(rows[:, 2::-1].ravel(), rows[:, 3] + 1))
+    # With a border of zeros, values fade out over the last voxel.
+    source = SimpleITK.GetImageFromArray(np.pad(data.transpose(order), 1))
+    return SimpleITK.GetArrayFromImage(resampler.Execute(source))
+
+
+def _memory_order(data: np.ndarray) -> np.ndarray:
+    return np.argsort([-abs(stride) for stride in data.strides], kind="stable")
 
 
 def _resample_axes(
@@ -48,7 +63,7 @@ def _resample_axes(
     written = tuple(_span(matrix.sum(1)) for matrix in weights)
     read = tuple(_span(matrix.sum(0)) for matrix in weights)
     # Working in the order in which the voxels lie in memory saves every transposing copy.
-    order = np.argsort([-abs(stride) for stride in data.strides], kind="stable")
+    order = _memory_order(data)
     data = data[read].transpose(order)
     for position in np.argsort(-steps[order], kind="stable"):
         axis = order[position]
@@ -93,6 +108,8 @@ def _span(weights: np.ndarray) -> slice:
 
 def place_labels(labels: Image, grid: Grid) -> Image:
     """Labels on `grid`, which must share their lattice, though not its extent or axis order."""
+    if labels.grid.matches(grid):
+        return Image(labels.data.copy("K"), grid.affine)
     return Image(resample(labels, grid).data.round().astype(labels.data.dtype), grid.affine)
 
 

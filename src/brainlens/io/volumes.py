@@ -23,6 +23,7 @@ ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
 MAX_VOLUME_VOXELS = 300_000_000
 MAX_SERIES_VOXELS = 1_000_000_000
 
+_NIFTI_2_BYTES = 540
 _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _DAMAGE: tuple[Any, ...] = (
@@ -47,12 +48,14 @@ def read_volumes(path: Path) -> list[Image]:
     with _naming_damage(str(path)):
         if path.name.lower().endswith(ITK_SUFFIXES):
             return _read_itk(path)
-        source: Any = nibabel.load(path, mmap=False)
         if not path.name.lower().endswith(".nii.gz"):
-            return from_nibabel(source, str(path))
+            return from_nibabel(nibabel.load(path, mmap=False), str(path))
         # isal inflates three times as fast as the zlib that nibabel would use.
         with igzip.open(path) as stream:
-            volumes = from_nibabel(type(source).from_stream(stream), str(path))
+            is_second = nibabel.Nifti2Header.may_contain_header(stream.read(_NIFTI_2_BYTES))
+            stream.seek(0)
+            kind = nibabel.Nifti2Image if is_second else nibabel.Nifti1Image
+            volumes = from_nibabel(kind.from_stream(stream), str(path))
             stream.read(2**20)  # The checksum is tested only at the end of the stream.
         return volumes
 
