@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 from importlib import import_module
+from importlib.util import LazyLoader, find_spec, module_from_spec
+from typing import Any
 
 
 def load_libraries() -> None:
@@ -20,3 +22,16 @@ def load_libraries() -> None:
         sys.modules["pydicom"] = None  # type: ignore[assignment]
         import_module("nibabel")
         del sys.modules["pydicom"]
+    # SciPy touches every attribute of NumPy, which would load these and never use them.
+    for name in ("f2py", "testing"):
+        _load_on_first_use("numpy", name)
+
+
+def _load_on_first_use(package: str, name: str) -> None:
+    if f"{package}.{name}" in sys.modules:
+        return
+    spec: Any = find_spec(f"{package}.{name}")
+    spec.loader = LazyLoader(spec.loader)
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    setattr(import_module(package), name, module)
