@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from brainlens.tasks.tumor import tumor
     from brainlens.web.server import serve
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BrainlensError",
     "Image",
