@@ -6,6 +6,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 import brainlens
+from brainlens.models.model import Model, shipped_model
 
 
 def test_the_sample_has_its_known_anatomy(cli, tmp_path):
@@ -57,3 +58,10 @@ def test_the_card_holds_the_scores_of_the_shipped_weights(real_data):
 def test_real_scans_of_other_contrasts_fail(real_data, name):
     (path,) = (real_data / "samples" / "glioma-native").glob(f"*_{name}.nii.gz")
     assert brainlens.anatomy(path).quality.verdict == "fail"
+
+
+def test_a_weak_model_never_passes(brain):
+    model = shipped_model("anatomy")
+    scores = [score.model_copy(update={"value": 0.2}) for score in model.card.scores]
+    weak = Model(model.folder, model.card.model_copy(update={"scores": scores}))
+    assert "The model is weak" in brainlens.anatomy(brain, model=weak).quality.reasons[-1]

@@ -70,7 +70,7 @@ def anatomy(
         concerns = [*quality.t1_concerns(t1, head)]
         if Quality.from_concerns(concerns).verdict != "fail":
             concerns += _volume_concerns({role: volume_ml(image) for role, image in maps.items()})
-    verdict = Quality.from_concerns(concerns)
+    verdict = Quality.from_concerns([*concerns, *quality.model_concerns(chosen.card)])
     if verdict.verdict == "fail" and not force:
         maps = {}
     measure = partial(_measure, maps, has_skull)
