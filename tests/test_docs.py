@@ -208,9 +208,8 @@ def test_examples_do_what_the_page_says(
 def assert_weights_are_listed(model):
     rows = table("docs/models.md", "Method")
     if listed := {spans(method)[0]: spans(files) for method, files in rows}.get(model.card.method):
-        assert {x.name for x in model.folder.iterdir() if x.suffix in (".onnx", ".npz")} == {
-            *listed
-        }
+        weights = (x.name for x in model.folder.iterdir() if x.suffix in (".onnx", ".npz"))
+        assert {name.replace(".int8.", ".") for name in weights} == {*listed}
 
 
 @pytest.mark.parametrize("page", MANUAL)

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from brainlens.errors import ModelError
 from brainlens.io.atomic import write_files
 from brainlens.models.card import Card
+from brainlens.models.sessions import int8_path, open_session
 
 CARD_FILE = "model.json"
 LEARNT_FILE = Path("private", "learnt.txt")
@@ -34,6 +35,8 @@ class Model:
     def sha256(self) -> str:
         """Identifies the weights."""
         files = sorted([*self.folder.glob("*.onnx"), *self.folder.glob("*.npz")])
+        # A model that only fuses atlases has nothing else.
+        files = files or sorted(self.folder.glob("private/*.npz"))
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     @cached_property
@@ -45,11 +48,16 @@ class Model:
     def described(self) -> dict[str, Any]:
         return self.card.model_dump() | {"sha256": self.sha256}
 
+    def network_files(self, network: str) -> list[Path]:
+        """The trained network, and then its 8-bit copy if it has one."""
+        path = self.folder / f"{network}.onnx"
+        return [path, *filter(Path.exists, [int8_path(path)])]
+
     def run(self, network: str, images: np.ndarray) -> np.ndarray:
         """A network's output for (batch, channels, *sides)."""
         with _OPENING:
             if network not in self._sessions:
-                self._sessions[network] = _open_session(self.folder / f"{network}.onnx")
+                self._sessions[network] = open_session(self.network_files(network)[-1])
         feed = {"images": np.ascontiguousarray(images, np.float32)}
         return self._sessions[network].run(None, feed)[0]
 
@@ -94,26 +102,3 @@ def open_model(source: ModelSource) -> Model:
 @cache
 def shipped_model(task: str) -> Model:
     return open_model(_SHIPPED / task)
-
-
-def _open_session(path: Path) -> Any:
-    # ONNX Runtime reads this at import, and would otherwise send usage data.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    # Left alone it takes every core of the machine, also those allotted to other jobs.
-    if hasattr(os, "sched_getaffinity"):
-        options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
-    if (allotted := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        options.intra_op_num_threads = int(allotted)
-    # Spinning threads would take the cores from the steps between networks.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Planning memory for one input size doubles the peak, and the next scan has another size.
-    options.enable_mem_pattern = False
-    try:
-        return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
-    except Exception as error:  # Its errors share no narrower base class.
-        raise ModelError(f"{path} is missing or damaged: {error}") from error

@@ -29,6 +29,7 @@ class Layout:
     backdrops: dict[str, Image] = field(default_factory=dict)  # In place of the first scan.
     figures: Callable[["Result"], Sequence[Figure]] = lambda _: ()
     listed: tuple[str, ...] = ()  # Lists that a figure spells out, so that their row only counts.
+    coded: tuple[str, ...] = ()  # Values that are names with underscores, to be shown as words.
 
 
 def render_report(result: "Result", case: str, existing: str = "") -> str:
@@ -67,7 +68,7 @@ def _row(name: str, value: Any, layout: Layout) -> dict[str, str]:
     title, remark = layout.rows.get(name, (name.capitalize(), ""))
     if name in layout.listed and value is not None:
         value = len(value)
-    elif name in ("category", "region") and value:
+    elif name in layout.coded and value:
         value = value.replace("_", " ")
     unit = "" if value is None else unit_of(name)
     return {"title": title, "remark": remark, "value": in_words(value, unit), "unit": unit}

@@ -188,7 +188,7 @@ def _align(visits: list[Visit]) -> list[_Placed]:
         if placed:
             fixed = placed[0].head
             guess = rigid_between(fixed.found.template_to_world, head.found.template_to_world)
-            points_mm = fixed.found.inside.with_data(fixed.found.inside.data > 0.5).points_mm()
+            points_mm = fixed.found.inside.above(0.5).points_mm()
             alignment = register_rigid(fixed.image, head.image, points_mm, [guess])
         placed.append(_Placed(visit, head, alignment))
     return placed

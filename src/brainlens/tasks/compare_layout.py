@@ -41,10 +41,11 @@ def comparison_layout(
         rows=rows,
         notes=notes,
         context_mm=4,
-        region=next((image.with_data(image.data > 0) for image in pictured.values()), None),
+        region=next((image.above(0) for image in pictured.values()), None),
         backdrops=pictured,
         figures=partial(_figures, task=task, dated=dated),
         listed=("lesions", "visits"),
+        coded=("category", "region"),
     )
 
 

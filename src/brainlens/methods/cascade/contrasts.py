@@ -30,7 +30,7 @@ def load_contrasts(dataset: Dataset) -> list[RealScan]:
         raise InputError(f"{dataset.root}: name its channels T1, T1c, T2, FLAIR, DWI or ADC.")
     scans = []
     for case in dataset.split("train"):
-        for sequence, image in zip(sequences, dataset.read(case)[0], strict=True):
+        for sequence, image in zip(sequences, dataset.read_images(case), strict=True):
             data = scale_to_foreground(zero_background(image.data))
             mask = ndimage.binary_fill_holes(data > 0)
             if mask.sum() * image.grid.voxel_ml > _LARGEST_BRAIN_ML:

@@ -1,14 +1,13 @@
 """Measuring how well a scan lent itself to the cascade."""
 
 import numpy as np
-from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from brainlens.image.image import Grid, Image
 from brainlens.image.resample import resample
 from brainlens.measure.volumes import volume_ml
 from brainlens.methods.cascade import geometry
-from brainlens.methods.cascade.locate import Head
+from brainlens.methods.cascade.locate import Head, missing_share
 from brainlens.methods.prediction import HeadFindings
 
 _EVERY_OTHER = np.s_[::2, ::2, ::2]
@@ -43,9 +42,6 @@ def examine(
     sigma = np.median(steps) / 0.954 if steps.size else np.inf
     brain = gray + white
     undecided = np.minimum(gray, white).sum() / max(brain.sum(), 1)
-
-    expected = head.inside.grid.to_voxels(apply_affine(head.template_to_world, template_brain_mm))
-    present = ndimage.map_coordinates(head.inside.data, expected.T, order=1) > 0.3
     return HeadFindings(
         size_ml=volume_ml(head.inside),
         no_brain=float(head.kinds[geometry.NO_BRAIN]),
@@ -53,7 +49,7 @@ def examine(
         other_contrast=float(head.kinds[geometry.OTHER_CONTRAST]),
         misoriented=float(head.kinds[geometry.MISORIENTED]),
         shape_error_mm=head.shape_error_mm,
-        missing_share=float(1 - present.mean()),
+        missing_share=missing_share(head.inside, head.template_to_world, template_brain_mm),
         cut_cm2=_cut_cm2((values < 0.005) & (maps["csf"].data[_EVERY_OTHER] < 0.5), white),
         edge_cm2=_edge_cm2(maps["gray"], maps["white"], field_of_view),
         has_skull=skull,

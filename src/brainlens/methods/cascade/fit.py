@@ -1,5 +1,6 @@
 """Training the cascade's four networks."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -26,6 +27,7 @@ from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
 from brainlens.training.export import export_onnx, starting_from
+from brainlens.training.int8 import export_int8
 from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import cross_entropy, dice_loss
 
@@ -54,11 +56,13 @@ def lessons(subjects: list[Subject], real: list[RealScan], seed: int) -> list[Le
 
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     """The first data set has the anatomy. Any others show what other sequences look like."""
+    started = time.monotonic()
     real = [scan for dataset in datasets[1:] for scan in load_contrasts(dataset)]
     subjects = load_subjects(datasets[0])
-    steps = {}
-    for lesson in lessons(subjects, real, run.seed):
-        budget = run.budget.part(BUDGET_SHARES[lesson.name])
+    steps, taught = {}, lessons(subjects, real, run.seed)
+    left = run.budget.less(time.monotonic() - started)
+    for lesson in taught:
+        budget = left.part(BUDGET_SHARES[lesson.name])
         network, steps[lesson.name] = fit_network(
             starting_from(run.start, lesson.name, NETWORKS[lesson.name]),
             lesson,
@@ -66,8 +70,11 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
             run.checkpoints,
             run.seed,
         )
+        path = run.folder / f"{lesson.name}.onnx"
         example = lesson.draw(np.random.default_rng(run.seed))[0]
-        export_onnx(network, tuple(example.shape), run.folder / f"{lesson.name}.onnx")
+        export_onnx(network, tuple(example.shape), path, half=lesson.name != "screen")
+        if lesson.name != "screen":
+            export_int8(path, lesson, steps[lesson.name])
     np.savez_compressed(
         run.folder / "template.npz",
         hippocampus_mm=template_hippocampus_mm(subjects),

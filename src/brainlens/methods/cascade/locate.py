@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
+from scipy import ndimage, special
 
 from brainlens.image.align import fit_similarity, scale_of
 from brainlens.image.image import Grid, Image
@@ -79,6 +79,12 @@ def locate(model: Model, head: Image) -> Head | None:
     return Head(Image(inside, grid.affine), kinds, *_pose(views))
 
 
+def missing_share(inside: Image, template_to_world: np.ndarray, brain_mm: np.ndarray) -> float:
+    """How many of the template's points `brain_mm` fall outside the head that was found."""
+    voxels = inside.grid.to_voxels(apply_affine(template_to_world, brain_mm))
+    return float(np.mean(ndimage.map_coordinates(inside.data, voxels.T, order=1) < 0.3))
+
+
 def _search(model: Model, head: Image) -> _View | None:
     whole = head.grid.with_spacing(geometry.LOCATOR_MM)
     view = _look(model, head, whole.around(whole.corners_mm, 0, geometry.STRIDE), mirror=False)
@@ -98,7 +104,7 @@ def _look(model: Model, head: Image, grid: Grid, *, mirror: bool) -> _View:
     order = slice(None, None, -1 if mirror else 1)
     image = scale_to_foreground(resample(head, grid).data)
     outputs = model.run("locator", image[None, None, order])[0][:, order]
-    inside = 1 / (1 + np.exp(-outputs[0].clip(-20, 20)))
+    inside = special.expit(outputs[0].clip(-20, 20))
     core = largest_part(inside > 0.5)
     inside *= ndimage.maximum_filter(core, 5)
     template_mm = outputs[1:, core].T * geometry.PLACE_UNIT_MM * [order.step, 1, 1]

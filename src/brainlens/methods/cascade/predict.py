@@ -47,7 +47,7 @@ def predict(model: Model, channels: list[Image]) -> Prediction:
 
 def standardized(scan: Image, head: Head) -> Image:
     """The head at 1 mm, in the contrast that the fine networks know."""
-    points_mm = head.inside.with_data(head.inside.data > 0.3).trimmed().grid.corners_mm
+    points_mm = head.inside.above(0.3).trimmed().grid.corners_mm
     grid = scan.grid.with_spacing(geometry.FINE_MM).around(points_mm, 2, geometry.STRIDE)
     return geometry.standard_contrast(*geometry.flatten(scan, head.inside, grid))
 

@@ -96,7 +96,7 @@ def _load(dataset: Dataset, case: Case) -> Subject | None:
         )
         return None
     scan = scan.with_data(zero_background(scan.data))
-    inside = labels.with_data(labels.data > 0)
+    inside = labels.above(0)
     stripped = bool(np.mean(scan.data[~inside.data] > 0) < 0.1)
     grid = labels.grid.around(inside.points_mm(), _MARGIN_MM) if stripped else labels.grid
     structures = place_labels(labels, grid).data

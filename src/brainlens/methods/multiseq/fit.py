@@ -22,6 +22,7 @@ from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
 from brainlens.training.export import export_onnx, starting_from
+from brainlens.training.int8 import export_int8
 from brainlens.training.loop import Lesson, fit_network
 
 STAGES = ("pasting", "surgery", "sequence-dropout")
@@ -48,15 +49,18 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
         raise InputError("The multiseq method needs training cases with a brain and tumor labels.")
     stages = [stage for stage in STAGES if stage not in run.without]
     budget, steps = run.budget.less(time.monotonic() - started), {}
-    for name in ("locator.onnx", "template.npz"):
-        shutil.copyfile(locator.folder / name, run.folder / name)
+    for path in (*locator.network_files("locator"), locator.folder / "template.npz"):
+        shutil.copyfile(path, run.folder / path.name)
     for lesson in lessons(Examples(patients, stages)):
         name = lesson.name
         build = starting_from(run.start, name, NETWORKS[name])
         part = budget.part(_BUDGET_SHARES[name])
         network, steps[name] = fit_network(build, lesson, part, run.checkpoints, run.seed)
+        path = run.folder / f"{name}.onnx"
         example = lesson.draw(np.random.default_rng(run.seed))[0]
-        export_onnx(network, tuple(example.shape), run.folder / f"{name}.onnx")
+        export_onnx(network, tuple(example.shape), path, half=name != "screen")
+        if name != "screen":
+            export_int8(path, lesson, steps[name])
 
     present = np.any([patient.present for patient in patients], axis=0) | bool(run.start)
     channels = [name for name, has in zip(prepare.SEQUENCES, present, strict=True) if has]

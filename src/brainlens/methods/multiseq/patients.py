@@ -68,7 +68,7 @@ def _load(locator: Model, dataset: Dataset, case: Case, slots: list[int]) -> Pat
         layers[slot] = resample(head.image, brain.grid).data
     healthy = WHOLE_TUMOR not in dataset.roles
     if healthy:
-        _paint_sequences(layers, resample(labels.with_data(labels.data > 0), brain.grid).data)
+        _paint_sequences(layers, resample(labels.above(0), brain.grid).data)
     for layer, region in zip(layers[REGIONS], TUMOR_REGIONS, strict=True):
         mask = labels.with_data(np.isin(labels.data, dataset.roles.get(region, [])))
         layer[...] = resample(mask, brain.grid).data

@@ -7,7 +7,9 @@ from scipy import ndimage
 
 from brainlens.image.image import Grid, Image
 from brainlens.image.resample import resample
+from brainlens.methods.cascade.geometry import smooth_head
 from brainlens.methods.cascade.locate import Glance, glance
+from brainlens.methods.prediction import softmax
 from brainlens.models.model import Model
 from brainlens.stages.intensity import zero_background
 from brainlens.stages.shading import fit_tilt
@@ -35,10 +37,10 @@ def find_head(model: Model, scan: Image) -> Head | None:
     scan = scan.canonical()
     fine = scan.with_data(zero_background(scan.data))
     image = resample(fine, fine.grid.with_spacing(SPACING_MM))
-    found = glance(model, image.with_data(ndimage.gaussian_filter(image.data, 0.55)))
+    found = glance(model, smooth_head(image))
     if found is None:
         return None
-    points_mm = found.inside.with_data(found.inside.data > 0.5).points_mm()
+    points_mm = found.inside.above(0.5).points_mm()
     voxels = np.floor(image.grid.to_voxels(points_mm) + 0.25).astype(int)
     voxels = voxels[((voxels >= 0) & (voxels < image.data.shape)).all(1)]
     values = image.data[tuple(voxels.T)]
@@ -53,9 +55,22 @@ def brain_mask(insides: list[Image], lattice: Grid) -> Image:
     """A loose outline on a window of `lattice`, since a tight one cuts tumors at the surface."""
     coarse = insides[0].grid
     inside = Image(np.max([resample(x, coarse).data for x in insides], axis=0), coarse.affine)
-    box = inside.with_data(inside.data > 0.3).trimmed().grid
+    box = inside.above(0.3).trimmed().grid
     grid = lattice.around(box.corners_mm, 0, STRIDE)
     return Image(ndimage.binary_dilation(resample(inside, grid).data > 0.3), grid.affine)
+
+
+def screen_grid(grid: Grid, inside: Image) -> Grid:
+    """The screen network's window, along the axes of `grid` and centred on the brain."""
+    lattice = grid.with_spacing(SCREEN_MM)
+    middle = lattice.to_voxels(inside.center_of_mass_mm())
+    return lattice.window(middle - (np.array(SCREEN_SHAPE) - 1) / 2, SCREEN_SHAPE)
+
+
+def screened(model: Model, image: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The probability of each kind of scan, from the image and its mirror image."""
+    inputs = network_input(image[None], inside[None] > 0.1)
+    return softmax(model.run("screen", np.stack([inputs, inputs[:, ::-1]])).mean(0))
 
 
 def network_input(images: np.ndarray, seen: np.ndarray) -> np.ndarray:

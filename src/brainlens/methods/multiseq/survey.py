@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from brainlens.errors import InputError
@@ -12,9 +11,9 @@ from brainlens.image.image import Grid, Image
 from brainlens.image.register import Alignment, register_rigid
 from brainlens.image.resample import resample
 from brainlens.measure.volumes import volume_ml
+from brainlens.methods.cascade.locate import missing_share
 from brainlens.methods.multiseq import prepare
 from brainlens.methods.multiseq.prepare import SEQUENCES, Head
-from brainlens.methods.prediction import softmax
 from brainlens.models.model import Model
 from brainlens.threads import thread_pool
 
@@ -98,26 +97,18 @@ def survey(model: Model, scans: dict[str, Image]) -> Study | None:
 def examine(model: Model, series: Series) -> Findings:
     """Each sequence is judged where its own header puts it."""
     image, found = series.head.image, series.head.found
-    lattice = image.grid.with_spacing(prepare.SCREEN_MM)
-    middle = lattice.to_voxels(found.inside.center_of_mass_mm())
-    grid = lattice.window(middle - (np.array(prepare.SCREEN_SHAPE) - 1) / 2, prepare.SCREEN_SHAPE)
-    inside = resample(found.inside, grid).data > 0.1
-    inputs = prepare.network_input(resample(image, grid).data[None], inside[None])
-    kinds = softmax(model.run("screen", np.stack([inputs, inputs[:, ::-1]])).mean(0))
-    expected_mm = apply_affine(found.template_to_world, model.arrays("template")["brain_mm"])
-    voxels = found.inside.grid.to_voxels(expected_mm).T
+    grid = prepare.screen_grid(image.grid, found.inside)
+    inside, values = resample(found.inside, grid).data, resample(image, grid).data
+    kinds = prepare.screened(model, values, inside)
+    brain_mm = model.arrays("template")["brain_mm"]
     return Findings(
         likeness=dict(zip(SEQUENCES, kinds.tolist(), strict=False)),
         misoriented=float(kinds[prepare.MISORIENTED]),
         no_brain=float(kinds[prepare.NO_BRAIN]),
-        spread=float(
-            np.ptp(np.percentile(inputs[0][resample(found.inside, grid).data > 0.5], [25, 75]))
-        ),
+        spread=float(np.ptp(np.percentile(values[inside > 0.5], [25, 75]))),
         size_ml=volume_ml(found.inside),
         shape_error_mm=found.shape_error_mm,
-        missing_share=float(
-            np.mean(ndimage.map_coordinates(found.inside.data, voxels, order=1) < 0.3)
-        ),
+        missing_share=missing_share(found.inside, found.template_to_world, brain_mm),
     )
 
 
