@@ -7,29 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from brainlens.errors import BrainlensError, InputError, ModelError
+from brainlens.errors import BrainlensError, InputError
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.sequences import sequence_from_name
+from brainlens.methods.catalog import METHODS, method_named
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.swaps import DERIVED, base_of
 from brainlens.models.model import Model
 
 if TYPE_CHECKING:
     from brainlens.methods.multiseq.survey import Study
-
-METHODS = (
-    "unet",
-    "cascade",
-    "multiseq",
-    "infarct",
-    "slns",
-    "bts-neunet",
-    "ss-dnfil",
-    "spotter",
-    "xaiss",
-    "iyolo",
-)
 
 
 def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:
@@ -40,7 +28,7 @@ def run_model(model: Model, channels: Sequence[Image | None]) -> Prediction:
 def run_on_study(model: Model, study: "Study") -> Prediction:
     """Run any model on aligned sequences, without the skull if it was trained so."""
     module, card = _module(model.card.method, "predict"), model.card
-    if hasattr(module, "segment"):
+    if method_named(card.method).takes_study:
         return module.segment(model, study)
     channels: list[Image | None] = []
     for channel in card.channels:
@@ -56,7 +44,8 @@ def run_on_study(model: Model, study: "Study") -> Prediction:
 
 def batch_scorer(model: Model) -> Callable[[Model, np.ndarray], np.ndarray] | None:
     """The method's quick way from a batch of framed pictures to their chances, if it has one."""
-    return getattr(_module(model.card.method, "predict"), "score_batch", None)
+    name = model.card.method
+    return _module(name, "predict").score_batch if method_named(name).scores_batches else None
 
 
 def derive_method(name: str, base: str, **stages: Callable[..., Any]) -> None:
@@ -64,7 +53,7 @@ def derive_method(name: str, base: str, **stages: Callable[..., Any]) -> None:
 
     Its models carry the new name, so they never run with the wrong stage by mistake.
     """
-    swappable = getattr(_module(base, "predict"), "SWAPPABLE", ())
+    swappable = method_named(base).swappable
     if name in METHODS or base not in METHODS or not stages.keys() <= {*swappable}:
         raise BrainlensError(
             f"A derived method needs a name of its own, and {base} can swap: "
@@ -85,7 +74,5 @@ def trainer(method: str) -> ModuleType:
 
 
 def _module(method: str, part: str) -> ModuleType:
-    method = base_of(method)
-    if method not in METHODS:
-        raise ModelError(f"There is no method named {method!r}. Known: {', '.join(METHODS)}.")
-    return import_module(f"brainlens.methods.{method.replace('-', '_')}.{part}")
+    method_named(method)
+    return import_module(f"brainlens.methods.{base_of(method).replace('-', '_')}.{part}")

@@ -20,7 +20,7 @@ from brainlens.io.layouts import open_dataset
 from brainlens.methods.registry import trainer
 from brainlens.models.model import Model, ModelSource, open_model
 from brainlens.models.settings import Budget, TrainingRun
-from brainlens.tasks.train import fit_model
+from brainlens.tasks.fitting import fit_model
 
 
 def evaluate(

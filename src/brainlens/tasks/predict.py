@@ -25,6 +25,7 @@ from brainlens.io.series import (
 )
 from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES
 from brainlens.measure.volumes import volume_ml
+from brainlens.methods.catalog import method_named
 from brainlens.methods.merging import channel_slots
 from brainlens.methods.pictures.reading import MEASUREMENTS, read_drawn, read_off
 from brainlens.methods.prediction import Prediction
@@ -71,7 +72,7 @@ def predict(
         for concern in quality.signal_concerns(channel)
     ]
     prediction = Prediction({})
-    if card.method == "multiseq":  # It takes whole heads, so it is known what they look like.
+    if method_named(card.method).takes_study:  # So it is known what the scans should look like.
         concerns, study = judge_study(scans, opened)
         concerns += quality.model_concerns(card)
         prediction = run_on_study(opened, study) if study else prediction

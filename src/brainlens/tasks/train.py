@@ -1,6 +1,5 @@
 """`train`: a model folder from labelled data sets."""
 
-import hashlib
 import logging
 import math
 import os
@@ -12,36 +11,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from brainlens import __version__
-from brainlens.errors import BrainlensError, InputError
+from brainlens.errors import BrainlensError
 from brainlens.evaluation.doubt import rank_unlabelled
 from brainlens.evaluation.report import WORST_CASES
 from brainlens.evaluation.scoring import record_scores, score
 from brainlens.evaluation.summary import summarize_all
-from brainlens.io.atomic import write_files
-from brainlens.io.checks import Checked, check_datasets
+from brainlens.io.checks import Checked
 from brainlens.io.datasets import Dataset
-from brainlens.io.layouts import open_dataset, open_for_model
+from brainlens.methods.catalog import method_named
 from brainlens.methods.merging import counterparts, labels_of
-from brainlens.methods.registry import trainer
-from brainlens.models.card import Card, DataCredit
-from brainlens.models.model import (
-    CARD_FILE,
-    LEARNT_FILE,
-    Model,
-    ModelSource,
-    open_model,
-    shipped_model,
-)
-from brainlens.models.settings import PRESETS, Budget, TrainingRun
+from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model
+from brainlens.models.settings import Budget, TrainingRun
 from brainlens.tasks import cross_validation
 from brainlens.tasks.cross_validation import Scored, cross_validate, folds_of
-from brainlens.tasks.stand_in_masks import NOTE, lacking_masks, with_masks
+from brainlens.tasks.fitting import fit_model
 from brainlens.tasks.training_report import write_report
+from brainlens.tasks.training_setup import check_options, claim_folder, open_datasets
 
 # For what follows training: the export and the pages, and each case to be scored or ranked.
 _CLOSING_S = 2.5
-_READINGS_PER_PREDICTION = 12
 _RANKED_IN_TIME = 30
 
 log = logging.getLogger(__name__)
@@ -89,13 +77,13 @@ def train(
         origin,
         backbone,
     )
-    _check_options(run, preset)
+    check_options(run, preset)
     roots = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
-    checked = _open(list(map(Path, roots)), run, labels, label, labelled)
+    checked = open_datasets(list(map(Path, roots)), run, labels, label, labelled)
     datasets = checked.datasets
     for fault in checked.skipped:
         log.warning("Left out: %s", fault)
-    _claim(run, checked)
+    claim_folder(run, checked)
 
     options = {
         "method": method,
@@ -125,9 +113,9 @@ def _fit_in_time(
     checked: Checked, run: TrainingRun, command: str, deadline: float
 ) -> tuple[Model, Scored | None]:
     """The model, and its scores if they came from cross-validation."""
-    datasets, fit = checked.datasets, partial(fit_model, command=command)
-    crosses = getattr(trainer(run.method), "CROSS_VALIDATES", False)
-    folds, scored, last = folds_of(datasets[0]) if crosses else [], None, run
+    datasets, method = checked.datasets, method_named(run.method)
+    fit, scored, last = partial(fit_model, command=command), None, run
+    folds = folds_of(datasets[0]) if method.cross_validates else []
     if folds:
         scored, start = cross_validate(folds, datasets[1:], run, fit)
         rest = run.budget.part(1 - cross_validation.FOLDS_SHARE)
@@ -135,8 +123,7 @@ def _fit_in_time(
     if run.budget.steps is None:
         closing = sum(len(data.split("val")) for data in datasets)
         closing += min(closing, WORST_CASES) + min(len(datasets[0].unlabelled), _RANKED_IN_TIME)
-        readings = getattr(trainer(run.method), "READINGS_PER_PREDICTION", _READINGS_PER_PREDICTION)
-        closing_s = _CLOSING_S + closing * checked.read_s * readings
+        closing_s = _CLOSING_S + closing * checked.read_s * method.readings_per_prediction
         left_s = deadline - time.monotonic() - min(closing_s, run.budget.seconds / 4)
         left = last.budget.less(last.budget.seconds - min(left_s, last.budget.seconds))
         last = replace(last, budget=left, parent=run)
@@ -150,114 +137,21 @@ def _close(
 ) -> None:
     """Score the model, write its report, and only then its card."""
     first = datasets[0]
-    for data in datasets:
-        # Some data sets only lend their images.
-        taught = any(counterparts(x, data, model.card.labels) for x in labels_of(data))
-        if data.split("val") and data is first and (taught or run.method == "cascade"):
+    for data in (x for x in datasets if x.split("val") and _taught(x, model)):
+        if data is first:
             scored = Scored.of(model, data)
-        elif data.split("val") and taught:
+        else:
             record_scores(model, score(model, data, "val"))
     scores = {"split": "val", **summarize_all(scored.rows)} if scored and scored.rows else None
     if scores:
         record_scores(model, scores)
-    doubts = rank_unlabelled(model, first, deadline)
+    suits = _taught(first, model) or not first.labels
+    doubts = rank_unlabelled(model, first, deadline) if suits else []
     write_report(run, model.card, scores, scored.worst if scored else [], doubts)
     model.save_card()
     shutil.rmtree(run.checkpoints)
 
 
-def fit_model(datasets: list[Dataset], run: TrainingRun, command: str) -> Model:
-    """The networks are written to the run's folder, but not yet the card."""
-    started = time.monotonic()
-    unmasked = sum(len(lacking_masks(data)) for data in datasets)
-    complete = [with_masks(x, run.checkpoints / f"masks{n}") for n, x in enumerate(datasets)]
-    budget = run.budget.less(time.monotonic() - started)
-    recipe = trainer(run.method).fit(complete, replace(run, budget=budget))
-    recipe.notes += [NOTE.format(unmasked)] * bool(unmasked)
-    teachers = [run.start, shipped_model("tumor") if unmasked else None]
-    teachers += [shipped_model("anatomy")] * (run.method == "multiseq" and not run.start)
-    teachers += [shipped_model("glioma")] * (run.method == "infarct" and "screen" in recipe.steps)
-    credits = [DataCredit(name=data.name, licence=data.licence) for data in datasets]
-    credits += [credit for model in teachers if model for credit in model.card.data]
-    card = Card(
-        **recipe.model_dump(),
-        name=run.folder.resolve().name,
-        method=run.method,
-        brainlens_version=__version__,
-        command=command,
-        data=list({credit.licence + credit.name: credit for credit in credits}.values()),
-    )
-    learnt = {case.digest for x in datasets if not x.holds_pictures for case in x.split("train")}
-    if learnt := (learnt | (run.start.learnt if run.start else set())) - {""}:
-        write_files({run.folder / LEARNT_FILE: "\n".join(sorted(learnt))})
-    return Model(run.folder, card)
-
-
-def _check_options(run: TrainingRun, preset: str) -> None:
-    method, module = run.method, trainer(run.method)
-    if unknown := run.without - {*module.STAGES}:
-        raise BrainlensError(
-            f"The {method} method has no stage named {min(unknown)!r} to switch off. "
-            f"It has: {', '.join(module.STAGES) or 'none'}."
-        )
-    if preset not in PRESETS or (run.paper and not getattr(module, "FROM_PAPER", False)):
-        raise BrainlensError(f"The {method} method has no preset named {preset!r}.")
-    if run.backbone and not getattr(module, "FOR_PICTURES", False):
-        raise BrainlensError(f"The {method} method has no backbone to choose.")
-    if run.start and run.start.card.method != method:
-        raise BrainlensError(f"--from names a {run.start.card.method} model, not a {method} one.")
-
-
-def _open(
-    roots: list[Path],
-    run: TrainingRun,
-    labels: str | None,
-    label: str | None,
-    labelled: int | None,
-) -> Checked:
-    module = trainer(run.method)
-    teaches_itself = run.start is not None and "self-learning" in module.STAGES
-    first, *others = (
-        open_for_model(root, run.start.card.channels, label)
-        if run.start
-        else open_dataset(root, label)
-        for root in roots
-    )
-    first = first.grouped(labels)
-    if labelled is None and run.paper and not run.start and hasattr(module, "PAPER_LABELLED_SHARE"):
-        labelled = math.ceil(module.PAPER_LABELLED_SHARE * len(first.split("train")))
-    datasets = [first if labelled is None else first.with_labelled(labelled, run.seed), *others]
-    if not getattr(module, "CROSS_VALIDATES", False) or not folds_of(datasets[0]):
-        datasets[0] = datasets[0].with_held_out()
-    for data in datasets:
-        if not data.split("train") and not (teaches_itself and data.unlabelled):
-            raise InputError(
-                f"{data.root} has no labelled case in its train split. Only an slns model, given "
-                "with --from, learns from scans without labels alone."
-            )
-    learning = {"self-learning", "iterative-learning"} & {*run.stages(module.STAGES)}
-    return check_datasets(datasets, needs_unlabelled=bool(learning))
-
-
-def _claim(run: TrainingRun, checked: Checked) -> None:
-    """Checkpoints may only be resumed by the run that made them."""
-    options = (
-        run.method,
-        run.seed,
-        sorted(run.without),
-        run.paper,
-        run.backbone,
-        run.start and run.start.sha256,
-    )
-    settings = (options, [(x.channels, x.labels) for x in checked.datasets], checked.digest)
-    fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
-    claim = run.checkpoints / "run.txt"
-    ours = claim.exists() and claim.read_text() == fingerprint
-    if claim.exists() and not ours and not any(run.checkpoints.rglob("*.pt")):
-        shutil.rmtree(run.checkpoints)  # That run ended before it had learnt anything.
-    if not ours and any(path != claim for path in run.checkpoints.glob("*")):
-        raise BrainlensError(
-            f"{run.checkpoints} is from a run with other data or settings. "
-            "Repeat that run's command, or choose another folder."
-        )
-    write_files({claim: fingerprint})
+def _taught(data: Dataset, model: Model) -> bool:
+    """Whether the model has any of its labels. Some data sets only lend their images."""
+    return any(counterparts(label, data, model.card.labels) for label in labels_of(data))

@@ -13,11 +13,11 @@ from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.scans import Scan, load_picture
 from brainlens.measure.lesions import diameters
+from brainlens.methods.catalog import method_named
 from brainlens.methods.pictures import explain as lime
 from brainlens.methods.pictures.reading import MEASUREMENTS, read_drawn, read_off
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.registry import run_model
-from brainlens.methods.swaps import base_of
 from brainlens.models.model import Model, ModelSource, open_model, shipped_model
 from brainlens.results.figures import COLORS, Figure, Gallery, Table, draw_slice, to_gray
 from brainlens.results.masks import Mask
@@ -113,9 +113,10 @@ def tumor_model(source: ModelSource | None, *, explain: bool = False) -> Model:
     model = shipped_model("tumor") if source is None else open_model(source)
     if model.card.spacing_mm is not None:
         raise ModelError(f"{model.folder} was trained on 3-D scans, and tumor takes pictures.")
-    if explain and base_of(model.card.method) == "xaiss" and "lime" not in model.card.stages:
+    stage = method_named(model.card.method).explaining if explain else None
+    if stage and stage not in model.card.stages:
         raise ModelError(
-            f"{model.folder} was trained with its lime stage off, so it cannot explain."
+            f"{model.folder} was trained with its {stage} stage off, so it cannot explain."
         )
     return model
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainlens.errors import InputError
 from brainlens.image.image import Grid, Image
 from brainlens.io.datasets import Dataset
 from brainlens.io.sequences import sequence_from_name
@@ -29,7 +28,6 @@ from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import dice_loss, resolve_labels
 
 STAGES = ("wtbb", "ctbagn", "densegooglenet", "wso", "dbn", "nested", "attention")
-FROM_PAPER = True
 _SEQUENCES = {"T1", "T2", "DWI", "PWI"}
 _WIDTHS = (16, 32, 48, 64)
 _CLASSIFIER_SHARE = 0.12
@@ -139,8 +137,6 @@ def _segmenter(plan: _FilteredPlan) -> _Segmenter:
 
 def _stages(channels: list[str], run: TrainingRun) -> list[str]:
     """Less a filter that no channel is for, and the gates where there is nothing to gate."""
-    if run.start and run.without & {"nested", "attention"} & {*run.start.card.stages}:
-        raise InputError("--from keeps the model's U-Net, so nested and attention must stay on.")
     idle = {"wtbb", "ctbagn"} - {*map(filter_of, channels)}
     idle |= {"attention"} if "nested" in run.without else set()
     return [stage for stage in run.stages(STAGES) if stage not in idle]

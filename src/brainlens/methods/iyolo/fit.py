@@ -28,8 +28,6 @@ STAGES = (
     *("diffusion", "detector", "imagenet", "mosaic", "anchors", "letterbox", "focal", "diou"),
     *("kapur", "cuckoo", "quality", "classifier", "hgsoa"),
 )
-FROM_PAPER = True
-FOR_PICTURES = True
 _SIDE = 160
 _MOSAIC_SHARE = 0.25
 _CLASSIFIER_SHARE = 0.3

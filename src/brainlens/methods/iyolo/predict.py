@@ -21,7 +21,6 @@ from brainlens.stages.search import cuckoo_search
 from brainlens.stages.smoothing import anisotropic_diffusion
 from brainlens.stages.thresholds import central_mask, inscribed_ellipse, into_bands
 
-SWAPPABLE = ("diffusion", "hgsoa", "cuckoo")
 CLASSIFIER_SIDE = 64
 _THRESHOLDS = 3
 _LEAST_SCORE = 0.1  # Under this there are no boxes, and the classifier answers.

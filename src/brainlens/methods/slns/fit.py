@@ -28,8 +28,6 @@ from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import segmentation_loss
 
 STAGES = ("contourlet", "glcm", "haris", "vae", "lstm", "class-weights", "self-learning", "impact")
-FROM_PAPER = True
-PAPER_LABELLED_SHARE = 0.2
 _PAPER_SIDE = 228
 _WIDTHS = {2: (24, 48, 64, 96), 3: (24, 48, 64)}
 _SHARES = {"vae": 0.1, "slns": 0.55, "self-learning": 0.35}
@@ -40,10 +38,6 @@ _CONFIDENT = 0.8
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     started = time.monotonic()
     stages, plan = run.stages(STAGES), _plan(datasets, run)
-    if run.start and run.without & {"contourlet", "glcm", "haris", "lstm"} & {
-        *run.start.card.stages
-    }:
-        raise InputError("--from keeps the model's network and its inputs, so they must stay on.")
     same_labels = run.start and run.start.card.labels == plan.merged.labels
     memory = Memory.load(run.start.folder) if run.start and same_labels else Memory()
     new = plan.examples(datasets, "train")

@@ -22,7 +22,6 @@ from brainlens.training.export import export_onnx, starting_from
 from brainlens.training.loop import Lesson, fit_network
 
 STAGES = ("imagenet", "erasing", "pasting")
-FOR_PICTURES = True
 _NOVELTY_BATCHES = 100
 _LEAST_PIXELS = 20  # Less of a tumor than this has been cropped away.
 

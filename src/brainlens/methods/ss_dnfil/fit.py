@@ -45,9 +45,6 @@ from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import dice_loss, resolve_labels, segmentation_loss
 
 STAGES = ("cnn", "atlases", *INPUT_STAGES, "iterative-learning", "clean-up")
-FROM_PAPER = True
-CROSS_VALIDATES = True
-READINGS_PER_PREDICTION = 30
 MOST_UNLABELLED = 200
 _ROUNDS = 3
 # Shares of the time.
@@ -59,8 +56,6 @@ _LABELLED_SHARE = 0.25
 
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     started, stages = time.monotonic(), run.stages(STAGES)
-    if run.start and run.without & {"cnn", *INPUT_STAGES} & {*run.start.card.stages}:
-        raise InputError("--from keeps the model's network and its inputs, so they must stay on.")
     if not {"cnn", "atlases"} & {*stages}:
         raise InputError("ss-dnfil needs its cnn or its atlases.")
     plan, design = plan_training(datasets, run, "cnn", axial=run.paper)

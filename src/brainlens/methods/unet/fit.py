@@ -18,7 +18,6 @@ from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import segmentation_loss
 
 STAGES = ("label-review",)
-CROSS_VALIDATES = True
 
 
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:

@@ -29,8 +29,6 @@ from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import cross_entropy, dice_loss, hit_rate
 
 STAGES = ("bilateral", "medu-net", "backbone", "imagenet", "fine-tuning", "brann", "irmo", "lime")
-FROM_PAPER = True
-FOR_PICTURES = True
 # Hidden width and feature count: the default, and the range that IRMO searches.
 _SHAPE, _LOW, _HIGH = (6, 16), np.array([2, 3]), np.array([12, 32])
 _TUNING_ROWS = 600

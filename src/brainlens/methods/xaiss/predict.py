@@ -17,7 +17,6 @@ from brainlens.stages.framing import STORED_SIDE, frame, resized
 from brainlens.stages.noise import noise_sigma
 from brainlens.stages.smoothing import bilateral
 
-SWAPPABLE = ("bilateral", "irmo")
 SIDE = 128
 _THUMBNAIL_SIDE = 16
 _LEAST_REGION = 24
