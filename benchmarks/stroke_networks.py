@@ -22,9 +22,10 @@ from brainlens.methods.infarct.prepare import CHANNELS
 from brainlens.methods.simulator.lesions import PATTERNS
 from brainlens.methods.simulator.patients import simulate
 from brainlens.models.settings import Budget
-from brainlens.nets.nested import NestedUNet, on_every_node
+from brainlens.nets.nested import NestedUNet
 from brainlens.nets.unet import UNet
 from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.losses import on_every_node
 
 # The steps give each about the same CPU time.
 NETWORKS = {

@@ -136,7 +136,7 @@ def briefly_trained(data, tmp_path_factory):
         folder = tmp_path_factory.mktemp("brief")
         options = {"method": "slns", "labelled": 4, "steps": 10, "without": without}
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(fit._School, "validate", lambda *_: 1)
+            patch.setattr(fit.School, "validate", lambda *_: 1)
             return brainlens.train(data, folder, **options)
 
     return train, predicted(train(), data)
@@ -161,7 +161,7 @@ def test_self_learning_is_kept_only_if_validation_holds(
     cli, model, data, tmp_path, monkeypatch, falls
 ):
     scores = iter([0.8, 0.7 if falls else 0.9])
-    monkeypatch.setattr(fit._School, "validate", lambda *_: next(scores))
+    monkeypatch.setattr(fit.School, "validate", lambda *_: next(scores))
     (tmp_path / "new").mkdir()
     for number in (7, 8):
         shutil.copy(

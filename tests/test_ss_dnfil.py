@@ -195,7 +195,7 @@ def test_atlases_alone_need_no_training_and_stay_private(cli, data, tmp_path):
 
 def test_rounds_stop_when_validation_stops_rising(tmp_path, monkeypatch):
     scores = iter([0.5, 0.6, 0.6])
-    monkeypatch.setattr(fit._School, "_score", lambda *_: next(scores))
+    monkeypatch.setattr(fit.School, "_score", lambda *_: next(scores))
     root = volume_dataset(tmp_path / "data")
     save(root / "imagesTs" / "raw_0000.nii.gz", organ(np.random.default_rng(0))[0], np.eye(4))
     card = train(root, tmp_path / "model", without="atlases", steps=15).card

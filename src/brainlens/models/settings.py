@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from brainlens.errors import BrainlensError
 from brainlens.io.atomic import write_files
 from brainlens.models.model import Model
 
@@ -68,16 +67,6 @@ class TrainingRun:
     def doubted(self) -> list[str]:
         path = self.checkpoints / "doubted.json"
         return json.loads(path.read_bytes()) if path.exists() else []
-
-    def backbone_among(self, names: list[str], default: str) -> str:
-        """The starting model's, else the one asked for. A card has its index in `names`."""
-        name = (
-            names[self.start.card.settings["backbone"]] if self.start else self.backbone or default
-        )
-        if name not in names or self.backbone not in (None, name):
-            allowed = f"{name}, as in the starting model" if self.start else ", ".join(names)
-            raise BrainlensError(f"--backbone can be: {allowed}.")
-        return name
 
     def stages(self, offered: Iterable[str]) -> list[str]:
         """The stages that are on. Those that the starting model lacks stay off."""

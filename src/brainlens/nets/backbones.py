@@ -6,11 +6,11 @@ Each takes one gray channel with tissue near 1, and gives its maps at strides 2,
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from brainlens.errors import BrainlensError
+from brainlens.nets.blocks import store_channels_last
 
 # Each stage's blocks: kernel, hidden width, width, whether it is excited, whether it uses swish.
 _MOBILE_STAGES = (
@@ -162,7 +162,8 @@ def build_backbone(name: str, *, pretrained: bool) -> Backbone:
         # A gray picture has the same value in all three colours.
         weights[first] = weights[first].sum(1, keepdim=True)
         network.load_state_dict({key: weights[key] for key in network.state_dict()})
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    store_channels_last(network, 2)
+    return network
 
 
 def _download(repository: str) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from brainlens.nets.unet import conv_block
+from brainlens.nets.blocks import conv_block
 
 _DENSE_WIDTH = 64
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from brainlens.nets.medu import Inception
-from brainlens.nets.unet import LAYERS, conv_block
+from brainlens.nets.blocks import LAYERS, Inception, conv_block
 
 FEATURES = 1024
 PATCH = 4  # The side of the patch that one vector of features describes.

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brainlens.nets.backbones import Backbone
+from brainlens.nets.blocks import conv_block, store_channels_last
 
 ANCHORS_PER_SCALE = 3
 _LOW_PRIOR = -5.0
 
 
 def _unit(before: int, after: int, kernel: int = 1, stride: int = 1) -> nn.Module:
-    conv = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(after), nn.SiLU(inplace=True))
+    return conv_block(2, before, after, kernel, stride, nn.SiLU)
 
 
 class _CrossStage(nn.Module):
@@ -77,7 +77,7 @@ class Detector(nn.Module):
             assert head.bias is not None
             head.bias.data[4 :: self.terms] = _LOW_PRIOR
         self.heads = nn.ModuleList(heads)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        store_channels_last(self, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         fine, middle, coarse = self.backbone(images)[-3:]

@@ -1,12 +1,12 @@
 """U-Net++ (Zhou et al. 2018) with an attention gate on each skip, for 2-D and 3-D."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from brainlens.nets.attention import AttentionGate
-from brainlens.nets.unet import LAYERS, conv_block, encoder
+from brainlens.nets.blocks import LAYERS, AttentionGate, conv_block, store_channels_last
+from brainlens.nets.unet import encoder, guided
 
 
 class _Node(nn.Module):
@@ -67,8 +67,7 @@ class NestedUNet(nn.Module):
         self.heads = nn.ModuleList(
             up(top, outputs, 2, 2) if halved else conv(top, outputs, 1) for _ in range(self.depth)
         )
-        layout = torch.channels_last_3d if ndim == 3 else torch.channels_last
-        self.to(memory_format=layout)  # type: ignore[call-overload]
+        store_channels_last(self, ndim)
 
     def forward(self, images: Tensor) -> Tensor:
         rows = [[self.top(images)]]
@@ -78,23 +77,7 @@ class NestedUNet(nn.Module):
                 node = self.nodes[f"{level}_{depth - level}"]
                 rows[level].append(node(rows[level], rows[level + 1][-1]))
         logits = [
-            _guided(self.heads[column](rows[0][column + 1]), images, self.guides, self.guide_zero)
+            guided(self.heads[column](rows[0][column + 1]), images, self.guides, self.guide_zero)
             for column in range(0 if self.training else self.depth - 1, self.depth)
         ]
         return torch.stack(logits, 1) if self.training else logits[0]
-
-
-def on_every_node(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The mean of a loss over the top nodes, so that each can stand alone after pruning."""
-
-    def supervised(logits: Tensor, *targets: Tensor) -> Tensor:
-        return torch.stack([loss(node, *targets) for node in logits.unbind(1)]).mean()
-
-    return supervised
-
-
-def _guided(outputs: Tensor, images: Tensor, guides: int, zero: float) -> Tensor:
-    logits, *slopes = outputs.contiguous().chunk(1 + guides, dim=1)
-    return logits + sum(
-        slope * (4 * (images[:, n : n + 1] - zero)) for n, slope in enumerate(slopes)
-    )

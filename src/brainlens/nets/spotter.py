@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainlens.nets.attention import AttentionGate
 from brainlens.nets.backbones import Backbone
-from brainlens.nets.unet import conv_block
+from brainlens.nets.blocks import AttentionGate, conv_block, store_channels_last
 
 _LOW_PRIOR = -4.0
 _RIDGE = 0.03
@@ -78,7 +77,7 @@ class Spotter(nn.Module):
         for head in (self.tumor, self.foreign):
             assert head.bias is not None
             nn.init.constant_(head.bias, _LOW_PRIOR)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        store_channels_last(self, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         *skips, deepest = self.backbone(images)

@@ -3,22 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
-LAYERS = {
-    2: (nn.Conv2d, nn.ConvTranspose2d, nn.BatchNorm2d),
-    3: (nn.Conv3d, nn.ConvTranspose3d, nn.BatchNorm3d),
-}
-
-
-def conv_block(ndim: int, before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Module:
-    conv, _, norm = LAYERS[ndim]
-    return nn.Sequential(
-        conv(before, after, kernel, stride, padding=1, bias=False),
-        norm(after),
-        nn.ReLU(inplace=True),
-    )
+from brainlens.nets.blocks import LAYERS, conv_block, store_channels_last
 
 
 def encoder(
@@ -33,6 +20,16 @@ def encoder(
         for fine, coarse in pairwise(widths)
     )
     return first, down
+
+
+def guided(outputs: Tensor, images: Tensor, guides: int, zero: float) -> Tensor:
+    """Logits from a head that gives their offsets, and then their slopes in each guide."""
+    if not guides:
+        return outputs
+    logits, *slopes = outputs.contiguous().chunk(1 + guides, dim=1)
+    for channel, slope in enumerate(slopes):
+        logits = logits + slope * (4 * (images[:, channel : channel + 1] - zero))
+    return logits
 
 
 class UNet(nn.Module):
@@ -76,9 +73,7 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(up(coarse, fine, 2, 2) for coarse, fine in rising)
         self.merge = nn.ModuleList(conv_block(ndim, fine, fine) for _, fine in rising)
         self.head = up(top, outputs, 2, 2) if halved else conv(top, outputs, 1)
-        # Channels-last convolutions train a third faster on a CPU.
-        layout = torch.channels_last_3d if ndim == 3 else torch.channels_last
-        self.to(memory_format=layout)  # type: ignore[call-overload]
+        store_channels_last(self, ndim)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.top(images)
@@ -89,9 +84,4 @@ class UNet(nn.Module):
         features = self.bottom(features)
         for up, merge in zip(self.up, self.merge, strict=True):
             features = merge(up(features) + skips.pop())
-        if not self.guides:
-            return self.head(features)
-        logits, *slopes = self.head(features).contiguous().chunk(1 + self.guides, dim=1)
-        for channel, slope in enumerate(slopes):
-            logits = logits + slope * (4 * (images[:, channel : channel + 1] - self.guide_zero))
-        return logits
+        return guided(self.head(features), images, self.guides, self.guide_zero)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainlens.nets.unet import LAYERS, UNet, conv_block
+from brainlens.nets.blocks import LAYERS, conv_block
+from brainlens.nets.unet import UNet
 
 _LATENTS = 4
 _NOISE_SIGMA = 0.1  # The decoder's, against tissue near 1.

@@ -1,5 +1,8 @@
 """Losses on logits and soft targets, both shaped (batch, classes, *sides)."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor
 
 
@@ -44,3 +47,12 @@ def segmentation_loss(
         weights = class_weights.to(target.device).reshape(-1, *[1] * (target.ndim - 2))
         weighted = target * (target * weights).sum(1, keepdim=True)
     return cross_entropy(logits, weighted) + dice_loss(logits.softmax(1)[:, 1:], target[:, 1:])
+
+
+def on_every_node(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The mean of a loss over a nested U-Net's top nodes, so that it can be pruned to any."""
+
+    def supervised(logits: Tensor, *targets: Tensor) -> Tensor:
+        return torch.stack([loss(node, *targets) for node in logits.unbind(1)]).mean()
+
+    return supervised

@@ -14,18 +14,19 @@ from torch.nn import functional
 from brainlens.image.image import Grid, Image
 from brainlens.io.datasets import Dataset
 from brainlens.io.sequences import sequence_from_name
+from brainlens.methods.bts_neunet.classifier import PatchClassifier, fit_classifier
 from brainlens.methods.bts_neunet.filters import filter_of, filtered
-from brainlens.methods.bts_neunet.patches import PatchClassifier, fit_classifier
-from brainlens.methods.unet.design import plan_training
-from brainlens.methods.unet.examples import Example, Plan, draw_patch, patch_shape
+from brainlens.methods.unet.design import may_mirror, plan_training, surveys_of, with_organs
+from brainlens.methods.unet.examples import Example, Plan
+from brainlens.methods.unet.patches import batch_size, draw_patch, patch_shape
 from brainlens.methods.unet.store import prepare_cases
 from brainlens.models.card import Recipe
 from brainlens.models.settings import TrainingRun
-from brainlens.nets.nested import NestedUNet, on_every_node
+from brainlens.nets.nested import NestedUNet
 from brainlens.nets.unet import UNet
 from brainlens.training.export import export_onnx, starting_from
 from brainlens.training.loop import Lesson, fit_network
-from brainlens.training.losses import dice_loss, resolve_labels
+from brainlens.training.losses import dice_loss, on_every_node, resolve_labels
 
 STAGES = ("wtbb", "ctbagn", "densegooglenet", "wso", "dbn", "nested", "attention")
 _SEQUENCES = {"T1", "T2", "DWI", "PWI"}
@@ -89,32 +90,26 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
         return cast(_Segmenter, load()).given(classifier)
 
     loss = partial(_voxel_loss, with_dice=not run.paper)
-    batch_size = 2 if len(patch) == 3 else 8
-    lesson = Lesson("unet", draw, on_every_node(loss) if nested else loss, batch_size, muon=True)
+    supervised = on_every_node(loss) if nested else loss
+    lesson = Lesson("unet", draw, supervised, batch_size(len(patch)), muon=True)
     rest = run.budget.less(time.monotonic() - started)
     rest = rest.part(1 - _CLASSIFIER_SHARE) if rest.steps else rest
     network, steps["unet"] = fit_network(build, lesson, rest, run.checkpoints, run.seed)
     for depth in depths:
         cast(Any, network).unet.depth = depth
         export_onnx(network, (len(channels), *patch), run.folder / f"depth{depth}.onnx")
-    return Recipe(
-        stages=stages,
-        channels=channels,
-        optional_channels=channels if plan.takes_any_channels else plan.merged.optional_channels,
-        spacing_mm=plan.spacing_mm,
-        labels=plan.merged.labels,
-        settings=plan.settings | {"depth": depths[-1], "features": classifier.feature_count},
-        steps=steps,
-        training_cases=len(training),
-        notes=notes,
-    )
+    settings = {"depth": depths[-1], "features": classifier.feature_count}
+    recipe = plan.recipe(stages, steps, len(training), notes, settings)
+    if plan.takes_any_channels:
+        recipe.optional_channels = channels
+    return recipe
 
 
 def _plan(datasets: list[Dataset], run: TrainingRun) -> _FilteredPlan:
     """The paper works on axial slices, at their full resolution."""
     if run.start:
-        plan = Plan.of(datasets, run)
-        settings = plan.settings
+        plan, surveys = Plan.of(datasets, run), surveys_of(datasets)
+        settings = with_organs(plan, surveys) | {"mirror": int(may_mirror(plan, surveys))}
     else:
         plan, design = plan_training(datasets, run, "unet", axial=run.paper)
         halved = int(not run.paper)

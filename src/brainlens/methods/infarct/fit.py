@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,6 @@ from brainlens.errors import InputError
 from brainlens.image.resample import resample
 from brainlens.io.datasets import Dataset
 from brainlens.io.roles import LESION, WHOLE_TUMOR
-from brainlens.io.sequences import sequence_from_name
 from brainlens.methods.infarct import prepare
 from brainlens.methods.infarct.examples import Example, Examples
 from brainlens.methods.infarct.screen import KINDS
@@ -20,15 +20,16 @@ from brainlens.methods.infarct.screen_examples import ScreenExamples
 from brainlens.methods.infarct.survey import survey
 from brainlens.methods.merging import channel_slots
 from brainlens.methods.simulator import patients
-from brainlens.methods.simulator.heads import Head, labelled_heads, scanned_head
+from brainlens.methods.simulator.heads import Head, is_anatomy, labelled_heads, scanned_head
 from brainlens.methods.simulator.scanner import B_RANGE
 from brainlens.models.card import Label, Recipe
 from brainlens.models.model import shipped_model
-from brainlens.models.settings import Budget, TrainingRun
+from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
-from brainlens.training.export import export_onnx, starting_from, stored_weights
-from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.export import stored_weights
+from brainlens.training.loop import Lesson
+from brainlens.training.teaching import fit_and_export
 
 STAGES = patients.STAGES
 CHANNELS = ["DWI", "ADC"]
@@ -51,15 +52,19 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     examples, steps = Examples(heads, real, stages), {}
     budget = run.budget.less(time.monotonic() - started)
     if others:
-        others += filter(_is_anatomy, own)
+        others += filter(is_anatomy, own)
         part = budget.part(_SCREEN_SHARE)
         shown = ScreenExamples(others, examples, min(part.steps or _SCREENED, _SCREENED), run.seed)
         loss = partial(functional.cross_entropy, label_smoothing=0.01)
-        steps["screen"] = _teach(Lesson("screen", shown.draw, loss, 8, 3e-3, muon=True), part, run)
+        lesson = Lesson("screen", shown.draw, loss, 8, 3e-3, muon=True)
+        # A model that learnt from strokes alone has no screen to go on from.
+        own_run = run if run.stages(["screen"]) else replace(run, start=None)
+        _, steps["screen"] = fit_and_export(_screen_network, lesson, part, own_run)
     # Going on from a model at the full rate would wipe out what it knows.
     rate = 1e-3 if run.start else 6e-3
     lesson = Lesson("lesion", examples.draw, lesion_loss, 16, rate, muon=True)
-    steps["lesion"] = _teach(lesson, budget.part(1 - _SCREEN_SHARE * bool(others)), run)
+    rest = budget.part(1 - _SCREEN_SHARE * bool(others))
+    _, steps["lesion"] = fit_and_export(_lesion_network, lesson, rest, run)
 
     strokes = sum(head.has_lesions for head in heads)
     strokes += run.start.card.settings["real_strokes"] if run.start else 0
@@ -76,21 +81,11 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     )
 
 
-def _teach(lesson: Lesson, budget: Budget, run: TrainingRun) -> int:
-    name = lesson.name
-    start = run.start if run.start and name in run.start.card.stages else None
-    build = starting_from(start, name, _screen_network if name == "screen" else _lesion_network)
-    network, steps = fit_network(build, lesson, budget, run.checkpoints, run.seed)
-    example = lesson.draw(np.random.default_rng(run.seed))[0]
-    export_onnx(network, tuple(example.shape), run.folder / f"{name}.onnx")
-    return steps
-
-
 def load_heads(datasets: list[Dataset], split: str) -> tuple[list[Head], list[Example]]:
     """The heads to simulate in, and the diffusion scans as they are."""
     heads, real = [], []
     for data in datasets:
-        if _is_anatomy(data):
+        if is_anatomy(data):
             heads += labelled_heads(data, split)
             continue
         slots = channel_slots(CHANNELS, data.channels)
@@ -142,12 +137,7 @@ def lesion_loss(logits: Tensor, target: Tensor) -> Tensor:
     return 5 * entropy + 1 - (pooled + single.mean()) / 2
 
 
-def _is_anatomy(data: Dataset) -> bool:
-    is_t1 = [sequence_from_name(channel) for channel in data.channels] == ["T1"]
-    return is_t1 and {"gray", "white"} <= data.roles.keys()
-
-
 def _label(datasets: list[Dataset]) -> Label:
-    named = (item for data in datasets if not _is_anatomy(data) for item in data.labels.items())
+    named = (item for data in datasets if not is_anatomy(data) for item in data.labels.items())
     name, value = next(named, (LESION, 1))
     return Label(name=name, value=value, roles=[LESION])

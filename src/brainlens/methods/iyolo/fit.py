@@ -15,14 +15,15 @@ from brainlens.methods.iyolo import anchors, predict
 from brainlens.methods.iyolo.classifier import fit_classifier
 from brainlens.methods.iyolo.examples import draw_boxed
 from brainlens.methods.iyolo.losses import detection_loss
+from brainlens.methods.pictures.backbone import choose_backbone
 from brainlens.methods.pictures.slides import Course, Slide, recipe_of
 from brainlens.models.card import Recipe
 from brainlens.models.settings import Budget, TrainingRun
-from brainlens.nets.backbones import BACKBONES, build_backbone
+from brainlens.nets.backbones import build_backbone
 from brainlens.nets.detector import CspBackbone, Detector
 from brainlens.stages.framing import STORED_SIDE, resized
-from brainlens.training.export import export_onnx, starting_from
-from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.loop import Lesson
+from brainlens.training.teaching import fit_and_export
 
 STAGES = (
     *("diffusion", "detector", "imagenet", "mosaic", "anchors", "letterbox", "focal", "diou"),
@@ -36,18 +37,16 @@ _PAPER_EPOCHS, _PAPER_BATCH = 30, 15
 
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     started = time.monotonic()
-    stages = [stage for stage in run.stages(STAGES) if not (run.paper and stage == "imagenet")]
+    # The paper's backbone learns from nothing, but a starting model keeps its own.
+    scratch = run.paper and not run.start
+    stages = [stage for stage in run.stages(STAGES) if not (scratch and stage == "imagenet")]
     if not {"detector", "classifier"} & {*stages}:
         raise BrainlensError("The detector and the classifier cannot both be off.")
-    backbone = run.backbone_among(list(BACKBONES), "mobilenet")
+    backbone, settings = choose_backbone(run)
     course = Course.of(datasets)
-    draft = course.draft(run, stages, {"side": _SIDE, "backbone": list(BACKBONES).index(backbone)})
-
-    def cleaned(slides: list[Slide]) -> list[Slide]:
-        images = (predict.denoised(draft.card, x.image.astype(np.float32)) for x in slides)
-        return [replace(x, image=y.astype(np.float16)) for x, y in zip(slides, images, strict=True)]
-
-    train, validation = cleaned(course.train), cleaned(course.validation)
+    draft = course.draft(run, stages, {"side": _SIDE} | settings)
+    course = course.filtered(partial(predict.denoised, draft.card))
+    train, validation = course.train, course.validation
     budget, steps = run.budget.less(1.3 * (time.monotonic() - started)), {}
     if "detector" in stages:
         part = budget.part(1 - _CLASSIFIER_SHARE)
@@ -101,11 +100,7 @@ def _fit_detector(
             sgd=True,
         )
         budget = replace(budget, most_steps=-(-_PAPER_EPOCHS * len(slides) // _PAPER_BATCH))
-    network, steps = fit_network(
-        starting_from(run.start, "detector", build), lesson, budget, run.checkpoints, run.seed
-    )
-    export_onnx(network, (1, _SIDE, _SIDE), run.folder / "detector.onnx")
-    return steps
+    return fit_and_export(build, lesson, budget, run)[1]
 
 
 def _best_box_is_right(outputs: Tensor, boxes: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from brainlens.measure.similarity import picture_quality
 from brainlens.methods.iyolo.anchors import STRIDES, decode, lay_out
 from brainlens.methods.pictures.answer import calibrated, evidence_from
 from brainlens.methods.prediction import Prediction
-from brainlens.methods.swaps import stage_of
+from brainlens.methods.swaps import filter_with, stage_of
 from brainlens.models.card import Card
 from brainlens.models.model import Model
 from brainlens.stages.framing import MAX_INTENSITY, frame, resized
@@ -46,14 +46,12 @@ def predict(model: Model, channels: Sequence[Image]) -> Prediction:
     return Prediction({}, chances=chances, outline=drawn, boxes=boxes, details=details)
 
 
-def diffuse(image: np.ndarray) -> np.ndarray:
-    return anisotropic_diffusion(image, 3 * noise_sigma(image))
-
-
 def denoised(card: Card, image: np.ndarray) -> np.ndarray:
-    return (
-        stage_of(card.method, "diffusion", diffuse)(image) if "diffusion" in card.stages else image
-    )
+    return filter_with(card, "diffusion", _diffuse, image)
+
+
+def _diffuse(image: np.ndarray) -> np.ndarray:
+    return anisotropic_diffusion(image, 3 * noise_sigma(image))
 
 
 def weigh(model: Model, image: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,6 +1,7 @@
 """Training pictures, framed as prediction frames them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,14 @@ class Course:
         if not any(slide.mask.any() for slide in train):
             raise InputError("Every training mask is empty.")
         return cls(labels, train, validation or train)
+
+    def filtered(self, clean: Callable[[np.ndarray], np.ndarray]) -> "Course":
+        def cleaned(slides: list[Slide]) -> list[Slide]:
+            return [replace(x, image=clean(x.image.astype("f4")).astype("f2")) for x in slides]
+
+        train = cleaned(self.train)
+        validation = train if self.validation is self.train else cleaned(self.validation)
+        return Course(self.labels, train, validation)
 
     def calibrate(self, evidence: np.ndarray, folder: Path) -> None:
         """Fit and save the calibration, from the evidence for each validation slide."""

@@ -9,6 +9,7 @@ from scipy import ndimage
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.io.datasets import Dataset
+from brainlens.io.sequences import sequence_from_name
 from brainlens.methods.infarct.prepare import SPACING_MM, normal_levels
 from brainlens.methods.infarct.survey import Study, find_brain
 from brainlens.stages.intensity import zero_background
@@ -40,10 +41,15 @@ class Head:
         return self.scanned and bool(self.layers[-1].any())
 
 
+def is_anatomy(dataset: Dataset) -> bool:
+    """Whether it has T1 scans whose labels have gray and white matter."""
+    is_t1 = [sequence_from_name(channel) for channel in dataset.channels] == ["T1"]
+    return is_t1 and {"gray", "white"} <= dataset.roles.keys()
+
+
 def labelled_heads(dataset: Dataset, split: str) -> list[Head]:
-    """From a data set of T1 scans whose labels have gray and white matter."""
     heads = []
-    for case in dataset.split(split):
+    for case in dataset.split(split) if is_anatomy(dataset) else ():
         (scan,), labels = dataset.read(case)
         if head := labelled_head(case.name, scan, labels, dataset.roles):
             heads.append(head)

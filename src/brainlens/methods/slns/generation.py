@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from brainlens.methods.slns.features import FOREGROUND
-from brainlens.methods.unet.examples import Example, Plan, draw_patch
+from brainlens.methods.unet.examples import Example, Plan
+from brainlens.methods.unet.patches import batch_size, draw_patch
 from brainlens.models.settings import Budget, TrainingRun
 from brainlens.nets.vae import ConditionalVAE
 from brainlens.training.loop import Lesson, fit_network
@@ -29,7 +30,7 @@ def generate_examples(
         return torch.cat([images, outline, shares]), allowed
 
     build = partial(ConditionalVAE, len(patch), channels, plan.class_count + 2, _WIDTH)
-    lesson = Lesson("vae", draw, lambda bound, _: bound, 2 if len(patch) == 3 else 8)
+    lesson = Lesson("vae", draw, lambda bound, _: bound, batch_size(len(patch)))
     network, steps = fit_network(build, lesson, budget, run.checkpoints, run.seed)
     assert isinstance(network, ConditionalVAE)
 

@@ -9,13 +9,14 @@ from torch.nn import functional
 
 from brainlens.errors import InputError
 from brainlens.io.datasets import Dataset
+from brainlens.methods.pictures.backbone import choose_backbone
 from brainlens.methods.pictures.slides import Course, recipe_of
 from brainlens.methods.spotter.cuts import cut_slides
 from brainlens.methods.spotter.examples import Examples
 from brainlens.methods.spotter.predict import PEAK_PIXELS, SIDE, evidence, look
 from brainlens.models.card import Recipe
 from brainlens.models.settings import TrainingRun
-from brainlens.nets.backbones import BACKBONES, build_backbone
+from brainlens.nets.backbones import build_backbone
 from brainlens.nets.spotter import Spotter
 from brainlens.stages.framing import resized
 from brainlens.training.export import export_onnx, starting_from
@@ -29,7 +30,7 @@ _LEAST_PIXELS = 20  # Less of a tumor than this has been cropped away.
 def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     """Further data sets of 3-D scans are cut into slices, whose tumors count as gliomas."""
     started, stages = time.monotonic(), run.stages(STAGES)
-    backbone = run.backbone_among(list(BACKBONES), "mobilenet")
+    backbone, settings = choose_backbone(run)
     volumes = [data for data in datasets[1:] if not data.holds_pictures]
     course = Course.of([data for data in datasets if data not in volumes])
     names = [label.name.lower() for label in course.labels]
@@ -53,7 +54,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     assert isinstance(network, Spotter)
     fit_novelty(network, examples, min(steps, _NOVELTY_BATCHES))
     export_onnx(network, (1, SIDE, SIDE), run.folder / "spotter.onnx", half=True)
-    draft = course.draft(run, stages, {"backbone": list(BACKBONES).index(backbone)})
+    draft = course.draft(run, stages, settings)
     found = [evidence(look(draft, resized(slide.image, SIDE))) for slide in course.validation]
     course.calibrate(np.vstack(found), run.folder)
     return recipe_of(draft, {"spotter": steps})

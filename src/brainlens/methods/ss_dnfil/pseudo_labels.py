@@ -14,8 +14,8 @@ from brainlens.methods.ss_dnfil.atlases import Atlas, fuse_atlases
 from brainlens.methods.ss_dnfil.features import lead_of
 from brainlens.methods.ss_dnfil.predict import clean_up
 from brainlens.methods.unet.examples import Example, Plan
-from brainlens.methods.unet.review import probabilities
 from brainlens.methods.unet.store import Stored, store
+from brainlens.methods.unet.trial import probabilities
 from brainlens.stages.cmeans import correct_labels
 
 _LEAST_ATLAS_DICE = 0.5

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from brainlens.io.atomic import write_files
 from brainlens.io.datasets import Dataset
-from brainlens.methods.unet.examples import Plan, patch_shape
+from brainlens.methods.unet.examples import Plan, merged_for
+from brainlens.methods.unet.patches import batch_size, patch_shape
 from brainlens.methods.unet.predict import ONE_PART
 from brainlens.methods.unet.survey import Survey
 from brainlens.models.model import Model
@@ -68,20 +69,42 @@ def plan_training(
 
     `axial` asks for a 2-D network where the data would allow a 3-D one.
     """
-    path, plan = run.cache / "design.json", Plan.of(datasets, run)
-    if axial and not run.start:
-        plan = replace(plan, settings={"slice_axis": 2} | plan.settings)
+    path = run.cache / "design.json"
     if not path.exists():
+        plan = Plan.of(datasets, run)
+        if axial and not run.start:
+            plan = replace(plan, settings={"slice_axis": 2} | plan.settings)
         made = _design(datasets, plan, (run.parent or run).budget, run.start, name)
         write_files({path: made.model_dump_json()})
     design = Design.model_validate_json(path.read_bytes())
-    return replace(plan, spacing_mm=design.spacing_mm, settings=design.settings), design
+    return Plan(merged_for(datasets, run), design.spacing_mm, design.settings), design
+
+
+def surveys_of(datasets: list[Dataset]) -> list[Survey]:
+    return [Survey.of(data) for data in datasets if data.cases]
+
+
+def may_mirror(plan: Plan, surveys: list[Survey]) -> bool:
+    """Whether a left-right flip leaves every label right."""
+    named_by_side = any(_SIDED.search(label.name) for label in plan.merged.labels)
+    return plan.axes[0] == 0 and not named_by_side and all(map(_can_be_mirrored, surveys))
+
+
+def with_organs(plan: Plan, surveys: list[Survey]) -> dict[str, int]:
+    """The plan's settings, with the labels that are always in one piece."""
+    # The starting model's labels may have been others.
+    settings = {key: x for key, x in plan.settings.items() if not key.startswith(ONE_PART)}
+    for label in plan.merged.labels:
+        seen = [x.is_one_organ(label.name) for x in surveys if label.name in x.sightings]
+        if seen and all(seen) and plan.spacing_mm:
+            settings[f"{ONE_PART}{label.value}"] = 1
+    return settings
 
 
 def _design(
     datasets: list[Dataset], plan: Plan, budget: Budget, start: Model | None, name: str
 ) -> Design:
-    surveys = [Survey.of(data) for data in datasets if data.cases]
+    surveys = surveys_of(datasets)
     survey, long = surveys[0], _core_minutes(budget) >= _LONG_RUN_CORE_MINUTES
     spacing_mm, axes = plan.spacing_mm, plan.axes
     if spacing_mm is None:
@@ -102,22 +125,15 @@ def _design(
         guides = channels * (halved and channels * plan.class_count <= _MOST_GUIDED_MAPS)
     stride = 2 ** (len(widths) - 1 + halved)
     largest = 128 if len(axes) == 2 else 64 if halved and long else 48
-    # The starting model's labels may have been others.
-    settings = {key: x for key, x in plan.settings.items() if not key.startswith(ONE_PART)}
-    for label in plan.merged.labels:
-        seen = [x.is_one_organ(label.name) for x in surveys if label.name in x.sightings]
-        if seen and all(seen) and spacing_mm:
-            settings[f"{ONE_PART}{label.value}"] = 1
-    named_by_side = any(_SIDED.search(label.name) for label in plan.merged.labels)
     return Design(
         spacing_mm=spacing_mm,
-        settings=settings | {"stride": stride},
+        settings=with_organs(plan, surveys) | {"stride": stride},
         widths=widths,
         halved=halved,
         guides=guides,
         patch=list(patch_shape(sides, stride, largest)),
-        batch_size=(8 if len(axes) == 2 else 2) * (1 + (_core_minutes(budget) > 100)),
-        mirror=axes[0] == 0 and not named_by_side and all(map(_can_be_mirrored, surveys)),
+        batch_size=batch_size(len(axes)) * (1 + (_core_minutes(budget) > 100)),
+        mirror=may_mirror(plan, surveys),
     )
 
 

@@ -1,11 +1,8 @@
-"""Cases on a common grid, and random patches of them."""
+"""Cases on a common grid, and that grid."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from brainlens.errors import InputError
 from brainlens.image.image import Grid, Image
@@ -14,13 +11,11 @@ from brainlens.io.datasets import Case, Dataset
 from brainlens.methods.merging import Merged, channel_slots
 from brainlens.methods.unet.prepare import prepare, working_grid
 from brainlens.methods.unet.survey import some_of
+from brainlens.models.card import Recipe
 from brainlens.models.settings import TrainingRun
-from brainlens.training.appearance import vary_scanner
-from brainlens.training.warp import Warp, read_at, read_labels_at
 
 _PICTURE_SIDE = 160
 _THICK_SLICE_RATIO = 2.9
-_WARP = Warp(degrees=15, scale=0.1, stretch=0.05, elastic_mm=0.7)
 _CENTERS_PER_CLASS = 200
 
 
@@ -52,10 +47,9 @@ class Plan:
     @classmethod
     def of(cls, datasets: list[Dataset], run: TrainingRun) -> "Plan":
         """The median spacing. Pictures and thick slices get a 2-D network."""
+        merged, first = merged_for(datasets, run), datasets[0]
         if run.start:
-            card = run.start.card
-            return cls(Merged.like(card, datasets), card.spacing_mm, dict(card.settings))
-        merged, first = Merged.of(datasets), datasets[0]
+            return cls(merged, run.start.card.spacing_mm, dict(run.start.card.settings))
         if first.holds_pictures:
             return cls(merged, None, {"picture_side": _PICTURE_SIDE, "slice_axis": 2})
         scans = (first.read_images(case)[0] for case in some_of(first.split("train")))
@@ -89,57 +83,35 @@ class Plan:
         classes = _classes(labels, list(dataset.labels.values()), grid)
         return Example.of(images, classes, self.merged.allowed(dataset))
 
+    def recipe(
+        self,
+        stages: list[str],
+        steps: dict[str, int],
+        cases: int,
+        notes: list[str],
+        settings: dict[str, int] | None = None,
+    ) -> Recipe:
+        """`settings` add to the plan's own."""
+        return Recipe(
+            stages=stages,
+            channels=self.merged.channels,
+            optional_channels=self.merged.optional_channels,
+            spacing_mm=self.spacing_mm,
+            labels=self.merged.labels,
+            settings=self.settings | (settings or {}),
+            steps=steps,
+            training_cases=cases,
+            notes=notes,
+        )
+
     def median_sides(self, examples: list[Example]) -> np.ndarray:
         if not any(example.centers for example in examples):
             raise InputError("Every training mask is empty.")
         return np.median([example.classes.shape for example in examples], axis=0)[self.axes]
 
 
-def patch_shape(sides: np.ndarray, stride: int, largest: int) -> tuple[int, ...]:
-    return tuple(int(n) for n in np.clip(np.round(sides / stride) * stride, 2 * stride, largest))
-
-
-def draw_patch(
-    examples: Sequence[Example],
-    plan: Plan,
-    patch: tuple[int, ...],
-    rng: np.random.Generator,
-    *,
-    mirror: bool = False,
-    strength: float = 0.5,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The images, each label's share of each voxel, and the classes that each label allows."""
-    example = examples[int(rng.integers(len(examples)))]
-    images, classes = example.images, example.classes
-    if example.centers and rng.random() < 0.6:
-        center = rng.choice(example.centers[rng.integers(len(example.centers))])
-    else:
-        center = rng.integers(classes.shape)
-    if (axis := plan.settings.get("slice_axis")) is not None:
-        plane = (*[slice(None)] * axis, center[axis])
-        images, classes, center = images[:, *plane], classes[plane], center[plan.axes]
-    # Keep the patch on the scan, but for a little shift.
-    middle = (np.array(classes.shape) - 1) / 2
-    room = np.maximum(middle - np.array(patch) / 2, 0)
-    center = (
-        np.clip(center, middle - room, middle + room) + rng.uniform(-0.08, 0.08, len(patch)) * patch
-    )
-    spacing_mm = np.array(plan.spacing_mm or [1.0] * 3)[plan.axes]
-    offsets = _WARP.offsets_mm(patch, spacing_mm, rng) / torch.from_numpy(spacing_mm).float()
-    if mirror and rng.random() < 0.5:
-        offsets[..., 0] *= -1
-    voxels = offsets + torch.from_numpy(center).float()
-    image = read_at(images, voxels)
-    # Any further layers are features, which a scanner's variation does not apply to.
-    scans = image[: len(plan.merged.channels)]
-    scans[:] = vary_scanner(scans, rng, strength) * _has_signal(scans)
-    rows = plan.class_count + 1
-    allowed = np.pad(example.allowed, [(0, rows - len(example.allowed)), (0, 0)])
-    return image, read_labels_at(classes, rows, voxels), torch.from_numpy(allowed)
-
-
-def _has_signal(scans: Tensor) -> Tensor:
-    return scans.amax(tuple(range(1, scans.ndim)), keepdim=True) > 0
+def merged_for(datasets: list[Dataset], run: TrainingRun) -> Merged:
+    return Merged.like(run.start.card, datasets) if run.start else Merged.of(datasets)
 
 
 def _is_stripped(scan: Image) -> bool:

@@ -2,16 +2,16 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from torch import nn
 
 from brainlens.io.atomic import write_files
-from brainlens.measure.scores import dice
+from brainlens.io.datasets import Case
 from brainlens.methods.unet.examples import Example, Plan
-from brainlens.methods.unet.predict import segment_volume
+from brainlens.methods.unet.store import Stored
+from brainlens.methods.unet.trial import agreement, probabilities
 from brainlens.models.settings import TrainingRun
 
 LEAST_CASES = 8
@@ -21,24 +21,22 @@ _LEAST_GOOD_DICE = 0.75
 _MOST_SUSPECT_SHARE = 0.45
 _MOST_SIZE_SPREAD = 0.4
 _TIME_SHARE = 0.2
+_ALWAYS_REVIEWED = 200
 _MARGIN_VOXELS = 16
 
 
-def probabilities(network: nn.Module, layers: np.ndarray, plan: Plan) -> np.ndarray:
-    device = next(network.parameters()).device
+def reviewing(
+    trusted: Stored, cases: list[Case], plan: Plan, run: TrainingRun
+) -> Callable[[nn.Module], None]:
+    """A `Lesson`'s review. It takes the suspects out of `trusted`, and names them to the run."""
+    examples = Stored(trusted.folders)
 
-    @torch.no_grad()
-    def run(batch: np.ndarray) -> np.ndarray:
-        return network(torch.from_numpy(batch).to(device)).contiguous().cpu().numpy()
+    def review(network: nn.Module) -> None:
+        suspects = find_suspects(network, examples, plan, run)
+        trusted.folders = [x for n, x in enumerate(examples.folders) if n not in suspects]
+        run.doubt([cases[number].name for number in suspects])
 
-    return segment_volume(run, layers.astype(np.float32), plan.settings)
-
-
-def agreement(found: np.ndarray, example: Example) -> float:
-    """The mean Dice of the example's labels with classes `found`. It is 1 where both are empty."""
-    rows = enumerate(example.allowed[1:], 1)
-    overlaps = [dice(allowed[found] > 0, example.classes == number) for number, allowed in rows]
-    return float(np.mean([overlap for overlap in overlaps if overlap is not None] or [1]))
+    return review
 
 
 def around_labels(example: Example) -> Example:
@@ -66,7 +64,9 @@ def find_suspects(
     record = run.checkpoints / "review.json"
     if not record.exists():
         deadline = time.monotonic() + run.budget.seconds * _TIME_SHARE
-        write_files({record: json.dumps(_suspects(network, examples, plan, deadline))})
+        # A case costs about a fifth of a step, so this is the same share of a run by steps.
+        most = run.budget.steps and max(run.budget.steps, _ALWAYS_REVIEWED)
+        write_files({record: json.dumps(_suspects(network, examples[:most], plan, deadline))})
     return json.loads(record.read_bytes())
 
 

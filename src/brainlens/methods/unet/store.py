@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Literal, overload
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from brainlens.methods.unet.examples import Example, Plan
 from brainlens.models.settings import TrainingRun
 
 _PREPARING_SHARE = 0.3
+# In the order written, with how each is mapped. Mapping a small one costs more than reading it.
+_ARRAYS: dict[str, Literal["c"] | None] = {
+    "images": "c",
+    "classes": "c",
+    "allowed": None,
+    "centers": None,
+}
 
 
 class Stored(Sequence[Example]):
@@ -33,14 +40,14 @@ class Stored(Sequence[Example]):
         if isinstance(index, slice):
             return Stored(self.folders[index])
         images, classes, allowed, centers = (
-            np.asarray(np.load(self.folders[index] / f"{name}.npy", mmap_mode="c"))
-            for name in ("images", "classes", "allowed", "centers")
+            np.asarray(np.load(self.folders[index] / f"{name}.npy", mode))
+            for name, mode in _ARRAYS.items()
         )
         return Example(images, classes, allowed, list(centers))
 
 
 def store(example: Example, folder: Path) -> Path:
-    for name in ("images", "classes", "allowed", "centers"):
+    for name in _ARRAYS:
         with replacing(folder / f"{name}.npy") as temporary:
             np.save(temporary, np.ascontiguousarray(getattr(example, name)))
     return folder

@@ -9,7 +9,7 @@ from brainlens.image.image import Image
 from brainlens.measure.boxes import boxes_of
 from brainlens.methods.pictures.answer import calibrated, evidence_from, main_lesions
 from brainlens.methods.prediction import Prediction
-from brainlens.methods.swaps import stage_of
+from brainlens.methods.swaps import filter_with
 from brainlens.models.card import Card
 from brainlens.models.model import Model
 from brainlens.stages.brann import Brann
@@ -31,14 +31,8 @@ def predict(model: Model, channels: Sequence[Image]) -> Prediction:
     return Prediction({}, chances=chances, outline=framed.with_data(outline[:, :, None]))
 
 
-def smooth(image: np.ndarray) -> np.ndarray:
-    return bilateral(image, 1, 3 * noise_sigma(image))
-
-
 def denoised(card: Card, image: np.ndarray) -> np.ndarray:
-    return (
-        stage_of(card.method, "bilateral", smooth)(image) if "bilateral" in card.stages else image
-    )
+    return filter_with(card, "bilateral", lambda x: bilateral(x, 1, 3 * noise_sigma(x)), image)
 
 
 def outline_of(model: Model, image: np.ndarray) -> np.ndarray:

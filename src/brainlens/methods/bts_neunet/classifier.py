@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from brainlens.methods.unet.patches import batch_size
 from brainlens.models.settings import Budget, TrainingRun
 from brainlens.nets.dbn import DBN
 from brainlens.nets.dense_googlenet import (
@@ -20,9 +21,9 @@ from brainlens.nets.dense_googlenet import (
     pooled,
 )
 from brainlens.stages.selection import select_features
-from brainlens.training.export import export_onnx, starting_from
 from brainlens.training.loop import Lesson, fit_network
 from brainlens.training.losses import resolve_labels, segmentation_loss
+from brainlens.training.teaching import fit_and_export
 
 Draw = Callable[[np.random.Generator], Sequence[Tensor]]
 _WIDTH, _HIDDEN = 32, (64, 32)
@@ -67,18 +68,16 @@ def fit_classifier(
 ) -> tuple[PatchClassifier, dict[str, int]]:
     """`draws` give training and validation examples. Also returns each network's steps."""
     rng, steps = np.random.default_rng(run.seed), {}
-    shape = tuple(draws[0](rng)[0].shape)
+    channels, *sides = draws[0](rng)[0].shape
+    ndim = len(sides)
     describer = None
     if "densegooglenet" in stages:
-        build = partial(DenseGoogLeNet, len(shape) - 1, shape[0], classes, _WIDTH)
-        lesson = Lesson("densegooglenet", draws[0], patch_loss, 2 if len(shape) == 4 else 8, 4e-3)
-        network, steps[lesson.name] = fit_network(
-            starting_from(run.start, lesson.name, build), lesson, budget, run.checkpoints, run.seed
-        )
+        build = partial(DenseGoogLeNet, ndim, channels, classes, _WIDTH)
+        lesson = Lesson("densegooglenet", draws[0], patch_loss, batch_size(ndim), 4e-3)
+        network, steps[lesson.name] = fit_and_export(build, lesson, budget, run)
         assert isinstance(network, DenseGoogLeNet)
-        export_onnx(network, shape, run.folder / f"{lesson.name}.onnx")
         describer = network
-    classifier = PatchClassifier(describer, shape[0], len(shape) - 1)
+    classifier = PatchClassifier(describer, channels, ndim)
 
     # Short runs are for trying things out, and these stages shrink with them.
     effort = min(budget.steps / 20 if budget.steps else budget.minutes * 10, 1)
