@@ -22,7 +22,6 @@ from brainlens.methods.catalog import method_named
 from brainlens.methods.merging import counterparts, labels_of
 from brainlens.models.model import CARD_FILE, Model, ModelSource, open_model
 from brainlens.models.settings import Budget, TrainingRun
-from brainlens.tasks import cross_validation
 from brainlens.tasks.cross_validation import Scored, cross_validate, folds_of
 from brainlens.tasks.fitting import fit_model
 from brainlens.tasks.training_report import write_report
@@ -115,11 +114,8 @@ def _fit_in_time(
     """The model, and its scores if they came from cross-validation."""
     datasets, method = checked.datasets, method_named(run.method)
     fit, scored, last = partial(fit_model, command=command), None, run
-    folds = folds_of(datasets[0]) if method.cross_validates else []
-    if folds:
-        scored, start = cross_validate(folds, datasets[1:], run, fit)
-        rest = run.budget.part(1 - cross_validation.FOLDS_SHARE)
-        last = replace(run, budget=rest, start=start, parent=run)
+    if method.cross_validates and (folds := folds_of(datasets[0])):
+        scored, last = cross_validate(folds, datasets[1:], run, fit)
     if run.budget.steps is None:
         closing = sum(len(data.split("val")) for data in datasets)
         closing += min(closing, WORST_CASES) + min(len(datasets[0].unlabelled), _RANKED_IN_TIME)
@@ -128,7 +124,7 @@ def _fit_in_time(
         left = last.budget.less(last.budget.seconds - min(left_s, last.budget.seconds))
         last = replace(last, budget=left, parent=run)
     model = fit(datasets, last)
-    model.card.notes += [cross_validation.NOTE.format(len(folds))] * bool(scored and scored.rows)
+    model.card.notes += [scored.note] if scored and scored.rows else []
     return model, scored
 
 
