@@ -18,6 +18,7 @@ from brainlens.methods.iyolo import fit as iyolo
 from brainlens.methods.registry import run_model
 from brainlens.methods.xaiss import fit as xaiss
 from brainlens.nets import backbones
+from brainlens.training.export import stored_weights
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -115,6 +116,24 @@ def test_xaiss_explains_only_with_its_lime_stage(briefly_trained, data, monkeypa
         brainlens.tumor(
             data / "0.png", model=briefly_trained("xaiss", "irmo", "lime"), explain=True
         )
+
+
+@pytest.mark.parametrize(
+    ("method", "slow", "network", "structural"),
+    [("xaiss", "irmo", "segmenter", "medu-net"), ("iyolo", "hgsoa", "detector", "imagenet")],
+)
+def test_going_on_from_a_model_keeps_its_network(
+    briefly_trained, data, tmp_path, method, slow, network, structural
+):
+    start = briefly_trained(method, slow)
+    with pytest.raises(brainlens.InputError, match=f"{structural} must stay on"):
+        brainlens.train(data, tmp_path, start=start, without=structural, steps=1)
+    further = brainlens.train(data, tmp_path, start=start, preset="paper", steps=1)
+    before, after = (
+        {name: x.shape for name, x in stored_weights(model, network).items() if x.ndim > 1}
+        for model in (start, further)
+    )
+    assert before == after
 
 
 def test_the_paper_preset_of_iyolo_has_the_csp_backbone(data, tmp_path):

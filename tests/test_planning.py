@@ -62,6 +62,25 @@ def test_sides_are_never_mirrored(tmp_path, places, names, mirror):
     assert design_of(heads(tmp_path, places, names=names)).mirror == mirror
 
 
+def test_slns_never_mirrors_twins_whatever_their_names(tmp_path):
+    model = brainlens.train(
+        heads(tmp_path, [[-6, 6]] * 2, 3, 24), tmp_path / "model", method="slns", steps=2
+    )
+    assert model.card.settings["mirror"] == 0
+
+
+def test_bts_neunet_plans_anew_for_other_labels(tmp_path):
+    def settings(name, places, **options):
+        data = heads(tmp_path / name, places, 3, 24)
+        model = brainlens.train(data, data / "model", method="bts-neunet", steps=1, **options)
+        return model.card.settings
+
+    organ = settings("organ", [[-0.4], [0], [0.4]], without=["densegooglenet", "wso"])
+    assert (organ["mirror"], "one_part_1" in organ) == (1, True)
+    lesion = settings("lesion", [[-7], [-3], []], start=tmp_path / "organ" / "model")
+    assert (lesion["mirror"], "one_part_1" in lesion) == (0, False)
+
+
 def test_the_plan_follows_the_data_and_the_budget(tmp_path):
     small = heads(tmp_path / "small", [[0]] * 3)
     assert design_of(small).halved
@@ -115,13 +134,21 @@ def few(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def crossed(few, tmp_path_factory):
-    return brainlens.train(few, tmp_path_factory.mktemp("models") / "few", steps=150)
+    with mock.patch.object(cross_validation, "_seems_weak", return_value=False):
+        return brainlens.train(few, tmp_path_factory.mktemp("models") / "few", steps=150)
 
 
 def test_few_patients_are_cross_validated_and_then_all_learnt(crossed):
     (dice,) = (score for score in crossed.card.scores if score.name == "dice")
     assert (dice.cases, crossed.card.training_cases) == (4, 4)
     assert "3 folds" in crossed.card.notes[-1]
+
+
+def test_brief_folds_do_not_make_a_good_model_weak(few, tmp_path):
+    model = brainlens.train(few, tmp_path, steps=80)
+    assert "went on for longer" in model.card.notes[-1]
+    assert model.card.training_cases == 4
+    assert brainlens.predict(model, few / "images" / "raw1.nii").quality.verdict == "pass"
 
 
 def test_no_fold_learns_from_the_patients_that_score_it(few):
@@ -197,6 +224,15 @@ def test_lesions_and_controls_are_not_reviewed(tmp_path, sizes):
     assert find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1), 0, "unet")) == []
 
 
+def test_a_run_by_steps_reviews_no_more_cases_than_steps(tmp_path, monkeypatch):
+    mask = np.ones((2, 2, 2), np.uint8)
+    examples = [Example.of(mask[None], mask, np.eye(2))] * 900
+    found = mock.Mock(return_value=np.stack([0 * mask, mask]))
+    monkeypatch.setattr("brainlens.methods.unet.review.probabilities", found)
+    find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1, 300), 0, "unet"))
+    assert found.call_count == 300
+
+
 def test_scans_that_were_learnt_never_pass_for_held_out(few, crossed, tmp_path):
     again = brainlens.train(few, tmp_path / "again", start=crossed, steps=4)
     assert not again.card.scores
@@ -224,6 +260,7 @@ def test_examples_are_not_held_in_memory(tmp_path):
 
 def test_labelled_counts_validation_too(tmp_path):
     root = volume_dataset(tmp_path / "data", 8)
-    brainlens.train(root, tmp_path / "model", labelled=3, steps=10)
+    with mock.patch.object(cross_validation, "_seems_weak", return_value=False):
+        brainlens.train(root, tmp_path / "model", labelled=3, steps=10)
     card = json.loads((tmp_path / "model" / "model.json").read_text())
     assert card["training_cases"] == card["scores"][0]["cases"] == 3

@@ -14,6 +14,7 @@ import brainlens
 from brainlens.io.layouts import open_dataset
 from brainlens.methods.registry import run_model
 from brainlens.methods.slns import fit
+from brainlens.methods.slns.features import entropy_of, features
 from brainlens.methods.slns.memory import Memory
 from brainlens.nets.lstm import SweepLSTM
 from brainlens.nets.vae import ConditionalVAE
@@ -128,6 +129,14 @@ def test_slns_learns_from_few_labels(model, data):
     assert model.card.stages == list(fit.STAGES)
     assert model.card.training_cases == 3
     assert brainlens.evaluate(model, data)["scores"]["dice"] > 0.8
+
+
+def test_the_texture_map_is_the_same_with_and_without_glcm(model):
+    images = np.random.default_rng(0).random((1, 20, 20, 4), np.float32)
+    cards = (model.card.model_copy(update={"stages": x}) for x in (["glcm"], []))
+    reused, computed = (entropy_of(features(images, x.stages, x.settings), x) for x in cards)
+    assert np.ptp(computed) > 0.5
+    assert np.allclose(reused, computed, atol=1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,16 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
-from builders import save
+from builders import save, volume_dataset
 from scipy import ndimage
 from strokes import LEFT_LESION, stroke_study
 
 import brainlens
 from brainlens.io.layouts import open_dataset
+from brainlens.methods.infarct.examples import PATCH, Example
+from brainlens.methods.infarct.prepare import Slices
 from brainlens.methods.simulator.export import write_dataset
 from brainlens.methods.simulator.heads import labelled_heads
 from brainlens.methods.simulator.patients import STAGES, simulate
@@ -106,3 +109,26 @@ def test_real_cases_teach_the_shipped_model(brain, tmp_path):
     assert "2 real ones" in model.card.notes[0]
     before, after = (brainlens.stroke(**scans, model=x).measurements for x in (None, model))
     assert (before["lesion_count"], after["lesion_count"]) == (1, 2)
+
+
+def test_only_labelled_t1_scans_are_simulated_from(tmp_path):
+    with pytest.raises(brainlens.InputError, match="no T1 with gray and white matter"):
+        write_dataset(volume_dataset(tmp_path, channels=("T1", "T2")), tmp_path / "o", {"train": 1})
+
+
+def test_a_brain_narrower_than_a_patch_gives_whole_patches():
+    inside = np.pad(np.ones((36, 52, 4), np.float32), 2)
+    slices = Slices.of(
+        brainlens.Image(inside, np.diag([2, 2, 2, 1])), inside, inside > 0, np.eye(4)
+    )
+    rng = np.random.default_rng(0)
+    inputs, target = Example.of(slices, 0 * inside, rng).patch(rng)
+    assert inputs.shape[1:] == target.shape[1:] == (PATCH, PATCH)
+
+
+def test_unlabelled_t1_scans_do_not_end_a_finished_run(anatomy, brain, tmp_path):
+    data = shutil.copytree(anatomy, tmp_path / "data")
+    save(data / "imagesTs" / "raw_0000.nii.gz", brain.dataobj[::4, ::4, ::4], np.eye(4))
+    assert open_dataset(data).unlabelled
+    model = brainlens.train(data, tmp_path / "model", method="infarct", steps=1)
+    assert model.card.steps == {"lesion": 1}

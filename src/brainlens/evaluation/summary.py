@@ -1,5 +1,6 @@
 """Scores over cases, with intervals from resampling the patients."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ Row = dict[str, Any]  # A `patient`, a `source`, its `scores`, and for a picture
 def summarize_all(rows: list[Row]) -> dict[str, Any]:
     sources = dict.fromkeys(row["source"] for row in rows)
     summary = summarize(rows)
-    summary["by_source"] = {
-        x: summarize([row for row in rows if row["source"] == x]) for x in sources
-    }
+    if len(sources) == 1:
+        by_source = dict.fromkeys(sources, deepcopy(summary))
+    else:
+        by_source = {x: summarize([row for row in rows if row["source"] == x]) for x in sources}
+    summary["by_source"] = by_source
     unseen = [row for row in rows if not row.get("repeats")]
     if len(unseen) < len(rows):
         summary["without_duplicates"] = summarize(unseen) if unseen else None

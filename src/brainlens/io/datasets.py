@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class Dataset:
         first = (self.cases or self.unlabelled)[0].images[0]
         return self.channels == ["picture"] or first.name.lower().endswith(PICTURE_SUFFIXES)
 
-    @property
+    @cached_property
     def roles(self) -> dict[str, list[int]]:
         """The label values that make up each structure that a task can ask for."""
         named = {name: [value] for name, value in self.labels.items()}

@@ -70,9 +70,8 @@ def cross_validate(
     # Brief training alone can cause that, and the final model would be called weak for it.
     marked = [sum(not case.unmarked for case in fold.split("val")) for fold in folds]
     best = marked.index(max(marked))
-    model, scored = _trial(
-        "longer", [folds[best], *lent], part(_LONGER_SHARE, trials[best][0]), fit
-    )
+    longer = part(_LONGER_SHARE, trials[best][0])
+    model, scored = _trial("longer", [folds[best], *lent], longer, fit)
     return replace(scored, note=_LONGER_NOTE), part(1 - _FOLDS_SHARE - _LONGER_SHARE, model)
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +10,11 @@ import numpy as np
 from brainlens.errors import InputError
 from brainlens.image.image import Image
 from brainlens.image.resample import most_likely_labels, resample
-from brainlens.io.channels import case_and_channel, files_beside, load_stacked
-from brainlens.io.dicom import is_dicom
 from brainlens.io.roles import TUMOR_CORE, WHOLE_TUMOR, shown_regions
-from brainlens.io.scans import Scan, ScanSource, load_picture, load_scans
+from brainlens.io.scans import Scan, ScanSource
 from brainlens.io.sequences import sequence_from_name
-from brainlens.io.series import (
-    CHANNEL_FILE,
-    channel_files,
-    open_series,
-    plain_name,
-    sequence_of_file,
-)
-from brainlens.io.volumes import ITK_SUFFIXES, NIBABEL_SUFFIXES
 from brainlens.measure.volumes import volume_ml
 from brainlens.methods.catalog import method_named
-from brainlens.methods.merging import channel_slots
 from brainlens.methods.pictures.reading import MEASUREMENTS, read_drawn, read_off
 from brainlens.methods.prediction import Prediction
 from brainlens.methods.registry import run_model, run_on_study
@@ -39,6 +27,7 @@ from brainlens.results.report import Layout
 from brainlens.results.result import Measurements, Result
 from brainlens.tasks import quality
 from brainlens.tasks.impact import TITLES, marked_slices, region_volumes, texture_figures
+from brainlens.tasks.predict_inputs import load_channels
 from brainlens.tasks.study_quality import judge_study
 
 _TISSUES = {1: "Gray matter", 2: "White matter", 3: "CSF"}
@@ -59,7 +48,7 @@ def predict(
     """
     opened = open_model(model)
     card = opened.card
-    scans = _load(scan, card, Path(series) if series else None)
+    scans = load_channels(scan, card, Path(series) if series else None)
     first = next(iter(scans.values()))
     if first.is_picture != (card.spacing_mm is None):
         wanted = "3-D scans" if first.is_picture else "pictures"
@@ -131,53 +120,6 @@ def _tissue_mask(prediction: Prediction, scan: Scan) -> dict[str, Mask]:
         return {}
     maps = {value: tissues.with_data(tissues.data == value) for value in _TISSUES}
     return {"predict_tissue_dseg.nii.gz": Mask(most_likely_labels(maps, scan.image.grid), _TISSUES)}
-
-
-def _load(source: ScanSource, card: Card, series: Path | None) -> dict[str, Scan]:
-    wanted = card.channels
-    if card.spacing_mm is None and isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
-        return {wanted[0]: load_picture(source)}
-    if len(wanted) > 1 and isinstance(source, str | os.PathLike):
-        path = Path(source)
-        if (match := CHANNEL_FILE.fullmatch(plain_name(path))) and path.is_file():
-            files = _by_channel(path, card).items()
-            return {x: replace(load_scans(f, [x])[0], case=match["case"]) for x, f in files}
-        if path.is_file() and (scans := _from_file(path, card)):
-            return scans
-        if card.optional_channels:
-            with open_series(path, series) as found:
-                present = {one.sequence for one in found}
-            lacking = {x for x in card.optional_channels if sequence_from_name(x) not in present}
-            wanted = [name for name in wanted if name not in lacking] or wanted
-    return dict(zip(wanted, load_scans(source, wanted, series), strict=True))
-
-
-def _from_file(path: Path, card: Card) -> dict[str, Scan] | None:
-    if named := case_and_channel(path, card.channels):
-        case, files = named[0], files_beside(path, named[0], card.channels)
-        if lacking := [x for x in card.channels if x not in (*files, *card.optional_channels)]:
-            raise InputError(f"{path} has no {' or '.join(lacking)} beside it for the model.")
-        return {x: replace(load_scans(file, [x])[0], case=case) for x, file in files.items()}
-    is_volume = path.name.lower().endswith((*NIBABEL_SUFFIXES, *ITK_SUFFIXES))
-    return load_stacked(path, card.channels) if is_volume else None
-
-
-def _by_channel(path: Path, card: Card) -> dict[str, Path]:
-    """Files in nnU-Net's naming: by the names in their `dataset.json`, else in the card's order."""
-    files = channel_files(path)
-    named = [sequence_of_file(file) or "" for file in files]
-    slots = channel_slots(card.channels, named)
-    by_name = {
-        x: files[slot] for x, slot in zip(card.channels, slots, strict=True) if slot is not None
-    }
-    if all(named) and by_name and by_name.keys() >= {*card.channels} - {*card.optional_channels}:
-        return by_name
-    if len(files) < len(card.channels):
-        raise InputError(
-            f"{path}: the model needs {', '.join(card.channels)}, in files numbered from _0000, "
-            f"and there are {len(files)}."
-        )
-    return dict(zip(card.channels, files, strict=False))
 
 
 def _impact(mask: Image, card: Card) -> Measurements:

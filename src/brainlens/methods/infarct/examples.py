@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,7 +33,10 @@ class Example:
 
     @classmethod
     def of(cls, slices: Slices, lesion: np.ndarray, rng: np.random.Generator) -> "Example":
-        lesion = np.ascontiguousarray(lesion.transpose(2, 0, 1))
+        # A newborn's brain is narrower than a patch.
+        spare = [(0, 0), *((0, max(PATCH - side, 0)) for side in lesion.shape[:2])]
+        slices = replace(slices, layers=np.pad(slices.layers, [(0, 0), *spare], "edge"))
+        lesion = np.ascontiguousarray(np.pad(lesion.transpose(2, 0, 1), spare))
         dwi, marked = slices.dwi, lesion > 0.5
         parts = ndimage.label(marked)[0][marked]
         brain = (dwi > -1) & (lesion < 0.02)

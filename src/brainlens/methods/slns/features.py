@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from brainlens.models.card import Card
 from brainlens.stages.contourlet import denoise_if_noisy
 from brainlens.stages.haris import find_segments, fuzzy_entropy_threshold
 from brainlens.stages.intensity import standardize_contrast
@@ -37,6 +38,16 @@ def features(images: np.ndarray, stages: Collection[str], settings: dict[str, in
 
 def textures(image: np.ndarray) -> np.ndarray:
     return texture_maps(quantize(image, _LEVELS, _BRIGHTEST), _LEVELS)
+
+
+def entropy_of(layers: np.ndarray, card: Card) -> np.ndarray:
+    """The lead channel's co-occurrence entropy, from its `features` if they hold it."""
+    index = TEXTURES.index("entropy")
+    if "glcm" in card.stages:
+        return layers[len(card.channels) + index] * _TEXTURE_UNITS[index]
+    axis = card.settings.get("slice_axis", 2)
+    lead = np.moveaxis(layers[card.settings["lead_channel"]], axis, 2)
+    return np.moveaxis(textures(lead)[index], 2, axis)
 
 
 def haris_maps(images: np.ndarray, lead: int) -> np.ndarray:
