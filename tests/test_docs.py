@@ -35,7 +35,8 @@ from strokes import stroke_study
 
 import brainlens
 from brainlens.cli.app import app
-from brainlens.methods.registry import METHODS, trainer
+from brainlens.methods.catalog import METHODS
+from brainlens.methods.registry import trainer
 from brainlens.models.card import Card, Label
 from brainlens.models.model import open_model
 
