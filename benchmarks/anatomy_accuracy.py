@@ -4,7 +4,6 @@ python benchmarks/anatomy_accuracy.py DATA [--split test] [--model MODEL] [--onl
 """
 
 import argparse
-import csv
 import json
 from collections import Counter
 from functools import partial
@@ -13,34 +12,17 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import simulate
+from data_sets import cases
+from scoring import dice, show
 
 import brainlens
 
 HIPPOCAMPI = ("hippocampus_left_ml", "hippocampus_right_ml")
 
 
-def cases(folder: Path, split: str, prefix: str = "", channel: int = 0):
-    with (folder / "cases.csv").open() as table:
-        names = [row["id"] for row in csv.DictReader(table) if row["split"] == split]
-    for name in (name for name in names if name.startswith(prefix)):
-        labels = nibabel.load(folder / "labelsTr" / f"{name}.nii.gz")
-        image = nibabel.load(folder / "imagesTr" / f"{name}_{channel:04}.nii.gz")
-        yield image, np.asarray(labels.dataobj)
-
-
-def dice(predicted: np.ndarray, true: np.ndarray) -> float:
-    return 2 * (predicted & true).sum() / (predicted.sum() + true.sum())
-
-
 def change_pct(before: brainlens.Result, after: brainlens.Result, *names: str) -> list[float]:
     pairs = [(before.measurements[name], after.measurements[name]) for name in names]
     return [100 * (new / old - 1) for old, new in pairs if old and new]
-
-
-def show(title: str, values: list[float]) -> None:
-    if values:
-        summary = f"{np.mean(values):7.3f}  from {min(values):.3f} to {max(values):.3f}"
-        print(f"{title:<58}{summary}  n={len(values)}", flush=True)
 
 
 def overlap(measure, data: Path, split: str) -> None:

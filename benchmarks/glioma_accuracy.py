@@ -10,13 +10,13 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import simulate
-from anatomy_accuracy import cases, dice, show
+from data_sets import cases
 from scipy import ndimage
+from scoring import GLIOMA_REGIONS, dice, show
 
 import brainlens
 
 CHANNELS = {"glioma": ("t1", "t1c", "t2", "flair"), "lgg": ("t1", "t1c", "flair")}
-REGIONS = {"whole_tumor": [1, 2, 3], "tumor_core": [1, 3], "enhancing": [3]}
 
 
 def studies(data: Path, name: str, split: str):
@@ -29,7 +29,7 @@ def studies(data: Path, name: str, split: str):
 
 def add_overlaps(rows: dict, title: str, result, labels: np.ndarray) -> None:
     found = np.asarray(result.mask("glioma").dataobj)
-    for region, values in REGIONS.items():
+    for region, values in GLIOMA_REGIONS.items():
         pair = np.isin(found, values), np.isin(labels, values)
         if result.measurements[f"{region}_ml"] is not None and np.any(pair):
             rows[f"{title}: {region} Dice"].append(dice(*pair))
@@ -96,7 +96,7 @@ def change(data: Path, split: str, rows: dict) -> None:
                 before, brainlens.glioma(force=True, **scans), force=True
             ).measurements
             categories[name][f"{found['category']}, {found['new_lesion_count']} new"] += 1
-            for region, values in REGIONS.items() if "cavity" not in name else ():
+            for region, values in GLIOMA_REGIONS.items() if "cavity" not in name else ():
                 # A percentage of next to nothing says nothing.
                 if before.measurements[f"{region}_ml"] > 1 and np.isin(labels, values).any():
                     ratio = np.isin(larger_labels, values).sum() / np.isin(labels, values).sum()

@@ -1,17 +1,15 @@
 """The stroke command on the real scans and on simulated ones, beside a fixed ADC threshold.
 
-python benchmarks/stroke_accuracy.py DATA/stroke OUT/strokes [--speed]
+python benchmarks/stroke_accuracy.py DATA/stroke OUT/strokes
 
-The second data set is from stroke_data.py. `--speed` only times the command on the first.
+The second data set is from stroke_data.py.
 """
 
 import sys
-import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from tumor_speed import command
 
 import brainlens
 from brainlens.image.resample import place_labels, resample
@@ -31,11 +29,6 @@ def scored(data, case) -> tuple[brainlens.Result, float | None, float | None]:
 
 def main() -> None:
     real, simulated = (open_dataset(Path(root), None) for root in sys.argv[1:3])
-    if "--speed" in sys.argv:
-        with tempfile.TemporaryDirectory() as scratch:
-            for case in real.split("test"):
-                command(case.name, Path(scratch), "stroke", case.images[0])
-        return
     for case in real.cases:
         result, overlap, baseline = scored(real, case)
         found = {x: result.measurements[x] for x in ("lesion_ml", "lesion_count", "normal_adc")}

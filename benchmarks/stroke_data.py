@@ -6,19 +6,18 @@ OUT gets `strokes` (DWI and ADC), `four-classes` (T1, T2, DWI and PWI), both sim
 `miccai`, the 1 mm scans of DATA/anatomy that raters labelled.
 """
 
-import csv
 import shutil
 import sys
 from pathlib import Path
 
-from brainlens.io.tables import write_table
+from data_sets import rows, write_rows
+
 from brainlens.methods.simulator.export import write_dataset
 
 
 def copy_miccai(anatomy: Path, out: Path) -> None:
     shutil.copytree(anatomy, out, ignore=shutil.ignore_patterns("ixi_*", "aomic_*", "cases.csv"))
-    with (anatomy / "cases.csv").open() as table:
-        write_table(out / "cases.csv", [x for x in csv.DictReader(table) if "miccai" in x["id"]])
+    write_rows(out, [row for row in rows(anatomy) if "miccai" in row["id"]])
 
 
 if __name__ == "__main__":

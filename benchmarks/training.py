@@ -9,13 +9,13 @@ machine. Finished runs in OUT are not repeated.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import training_sets
+from speed.case import Command
+from speed.timing import time_job
 
 STAGES = ("cnn", "atlases", "enhancement", "glcm", "dhsofm", "scb-fcm", "iterative-learning")
 FEW = {"method": "ss-dnfil", "labelled": 4}
@@ -61,12 +61,10 @@ GROUPS = {
 
 def by_command(data: Path, folder: Path, options: dict) -> dict:
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    started = time.monotonic()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "brainlens", "train", data, "-o", folder, *words]
-    )
-    usage = os.wait4(child.pid, 0)[2]
-    return {"wall_s": round(time.monotonic() - started), "peak_mb": usage.ru_maxrss // 1024}
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    command = Command("train", data, "-o", folder, *words)
+    timing = time_job(command, Path(sys.executable), folder.parent)
+    return {"wall_s": round(timing.wall_s), "peak_mb": round(timing.peak_mb)}
 
 
 def by_cpu_time(data: Path, folder: Path, options: dict) -> dict:

@@ -6,19 +6,20 @@ It runs in an environment with `nnunetv2`, `monai` and `nibabel`, on one thread.
 that of their training steps alone; brainlens's, in `training.py`, includes all that it does.
 """
 
-import csv
 import json
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import torch
+from data_sets import image_file, label_file, labelled_rows, read_labels
+from scoring import dice
 
 Predictor = Callable[[Path], np.ndarray]
 
@@ -29,7 +30,7 @@ def shares_of(seconds: float) -> Iterator[float]:
         yield done
 
 
-def train_monai(name: str, files: list[dict], seconds: float, _: Path) -> tuple[Predictor, int]:
+def train_monai(name: str, files: list[dict], shares: Iterable[float]) -> tuple[Predictor, int]:
     from monai import data, losses, transforms
     from monai.networks import nets
 
@@ -53,7 +54,7 @@ def train_monai(name: str, files: list[dict], seconds: float, _: Path) -> tuple[
 
     loss = losses.DiceCELoss(include_background=False, to_onehot_y=True, softmax=True)
     optimizer, rng, count = torch.optim.AdamW(network.parameters()), np.random.default_rng(0), 0
-    for done in shares_of(seconds):
+    for done in shares:
         optimizer.param_groups[0]["lr"], count = 8e-3 * (1 - done), count + 1
         batch = [cached[int(index)] for index in rng.integers(len(cached), size=2)]
         image, label = (torch.stack([x[key].as_tensor() for x in batch]) for key in keys)
@@ -74,7 +75,9 @@ def train_monai(name: str, files: list[dict], seconds: float, _: Path) -> tuple[
     return predict, count
 
 
-def train_nnunet(files: list[dict], seconds: float, scratch: Path) -> tuple[Predictor, int]:
+def train_nnunet(
+    scratch: Path, files: list[dict], shares: Iterable[float]
+) -> tuple[Predictor, int]:
     for name in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{name}"] = str(scratch / name)
     from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
@@ -95,7 +98,7 @@ def train_nnunet(files: list[dict], seconds: float, scratch: Path) -> tuple[Pred
     torch.set_num_threads(1)
     trainer, count = get_trainer_from_args("1", "3d_fullres", "all", device=cpu), 0
     trainer.on_train_start()
-    for done in shares_of(seconds):
+    for done in shares:
         trainer.optimizer.param_groups[0]["lr"] = trainer.initial_lr * (1 - done) ** 0.9
         trainer.train_step(next(trainer.dataloader_train))
         count += 1
@@ -111,26 +114,25 @@ def train_nnunet(files: list[dict], seconds: float, scratch: Path) -> tuple[Pred
     return predict, count
 
 
+def files_of(root: Path, split: str) -> list[dict]:
+    names = [row["id"] for row in labelled_rows(root, split)]
+    return [{"image": image_file(root, x), "label": label_file(root, x)} for x in names]
+
+
+def mean_dice(predict: Predictor, files: list[dict]) -> float:
+    pairs = ((predict(case["image"]), read_labels(case["label"])) for case in files)
+    return float(np.mean([dice(found == x, true == x) for found, true in pairs for x in (1, 2)]))
+
+
 def main() -> None:
     root, seconds = Path(sys.argv[1], "hippocampus"), float(sys.argv[2])
     torch.set_num_threads(1)
-    splits: dict[str, list[dict]] = {}
-    for row in csv.DictReader((root / "cases.csv").read_text().splitlines()):
-        image, label = f"imagesTr/{row['id']}_0000.nii.gz", f"labelsTr/{row['id']}.nii.gz"
-        if (root / label).exists():
-            splits.setdefault(row["split"], []).append(
-                {"image": root / image, "label": root / label}
-            )
     peers = {f"MONAI {x}": partial(train_monai, x) for x in ("U-Net", "U-Net++", "SegResNet")}
-    for name, train in (peers | {"nnU-Net": train_nnunet}).items():
-        with tempfile.TemporaryDirectory() as scratch:
-            predict, steps = train(splits["train"], seconds, Path(scratch))
-        overlaps = []
-        for case in splits["test"]:
-            found, true = predict(case["image"]), nibabel.load(case["label"]).get_fdata()
-            masks = [(found == value, true == value) for value in (1, 2)]
-            overlaps += [2 * (x & y).sum() / (x.sum() + y.sum()) for x, y in masks]
-        print(f"| {name} | {np.mean(overlaps):.3f} | {steps} steps |", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, train in (peers | {"nnU-Net": partial(train_nnunet, Path(scratch))}).items():
+            predict, steps = train(files_of(root, "train"), shares_of(seconds))
+            overlap = mean_dice(predict, files_of(root, "test"))
+            print(f"| {name} | {overlap:.3f} | {steps} steps |", flush=True)
 
 
 if __name__ == "__main__":

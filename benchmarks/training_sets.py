@@ -1,18 +1,13 @@
 """Data sets that the training benchmarks derive from the real ones."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
 
 import nibabel
 import numpy as np
+from data_sets import image_file, label_file, labelled_rows, write_rows
 from scipy import ndimage
-
-
-def _rows(source: Path) -> list[dict]:
-    rows = csv.DictReader((source / "cases.csv").read_text().splitlines())
-    return [row for row in rows if (source / "labelsTr" / f"{row['id']}.nii.gz").exists()]
 
 
 def _derive(source: Path, out: Path, rows: list[dict], change=None, labels=None) -> Path:
@@ -23,16 +18,12 @@ def _derive(source: Path, out: Path, rows: list[dict], change=None, labels=None)
         (out / folder).mkdir(parents=True, exist_ok=True)
     for row in rows:
         name, old = row["id"], row.pop("from", row["id"])
-        image = f"imagesTr/{name}_0000.nii.gz"
-        shutil.copyfile(source / "imagesTr" / f"{old}_0000.nii.gz", out / image)
-        mask = nibabel.load(source / "labelsTr" / f"{old}.nii.gz")
+        shutil.copyfile(image_file(source, old), image_file(out, name))
+        mask = nibabel.load(label_file(source, old))
         data = np.asarray(mask.dataobj)
         data = (change(data, row) if change else data).astype(np.uint8)
-        nibabel.save(nibabel.Nifti1Image(data, mask.affine), out / "labelsTr" / f"{name}.nii.gz")
-    with (out / "cases.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
+        nibabel.save(nibabel.Nifti1Image(data, mask.affine), label_file(out, name))
+    write_rows(out, rows)
     described = json.loads((source / "dataset.json").read_text())
     described |= {"labels": labels} if labels else {}
     (out / "dataset.json").write_text(json.dumps(described))
@@ -41,7 +32,7 @@ def _derive(source: Path, out: Path, rows: list[dict], change=None, labels=None)
 
 def corrupted(data: Path, out: Path) -> Path:
     """Every third training mask is shifted by 3 to 5 mm, grown or shrunk, or has labels swapped."""
-    rows, rng = _rows(data / "hippocampus"), np.random.default_rng(0)
+    rows, rng = labelled_rows(data / "hippocampus"), np.random.default_rng(0)
     chosen = [row["id"] for row in rows if row["split"] == "train"][::3]
 
     def spoil(mask: np.ndarray, row: dict) -> np.ndarray:
@@ -60,7 +51,7 @@ def corrupted(data: Path, out: Path) -> Path:
 
 
 def whole_hippocampi(data: Path, out: Path) -> Path:
-    rows = [row for row in _rows(data / "anatomy") if row["id"].startswith("miccai")]
+    rows = [row for row in labelled_rows(data / "anatomy") if row["id"].startswith("miccai")]
     labels = {"Left-Hippocampus": 17, "Right-Hippocampus": 53}
 
     def only(mask: np.ndarray, _: dict) -> np.ndarray:
@@ -71,7 +62,7 @@ def whole_hippocampi(data: Path, out: Path) -> Path:
 
 def tenfold(data: Path, out: Path) -> Path:
     source = data / "hippocampus"
-    rows = _rows(source)
+    rows = labelled_rows(source)
     copies = [
         row | {"id": f"{row['id']}-{n}", "from": row["id"]} for row in rows for n in range(10)
     ]

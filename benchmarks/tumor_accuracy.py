@@ -4,7 +4,6 @@ python benchmarks/tumor_accuracy.py DATA [--split test]
 """
 
 import argparse
-import csv
 import io
 from collections import Counter
 from pathlib import Path
@@ -13,7 +12,7 @@ import nibabel
 import numpy as np
 import PIL.Image
 import skimage
-from anatomy_accuracy import cases
+from data_sets import cases, rows
 
 import brainlens
 
@@ -42,9 +41,8 @@ def cut(data: Path, name: str, channel: int, split: str):
 def from_the_web(data: Path, split: str, source: str):
     """Cropped by up to 15% a side, shrunk, brightened and saved as a poor JPEG."""
     rng, root = np.random.default_rng(0), data / "tumor-slices"
-    with (root / "cases.csv").open() as table:
-        rows = [x for x in csv.DictReader(table) if (x["split"], x["source"]) == (split, source)]
-    for row in rows[:: len(rows) // 150 + 1]:
+    chosen = [row for row in rows(root, split) if row["source"] == source]
+    for row in chosen[:: len(chosen) // 150 + 1]:
         with PIL.Image.open(root / row["image"]) as picture:
             box = (rng.uniform(0, 0.15, 4) * [1, 1, -1, -1] + [0, 0, 1, 1]) * 256
             small = picture.convert("L").resize((180, 180), box=tuple(box))

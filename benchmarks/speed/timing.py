@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.speed.case import OUT, Call, Command
+from .case import OUT, Call, Command
 
 # A child's peak memory starts from its parent's, so a small process stands between.
 _MEASURE = """
@@ -22,13 +22,13 @@ peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_mb)
 sys.exit(status != 0)
 """
-_OFFLINE = {
+OFFLINE = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_OFFLINE": "1",
+    "HF_HUBOFFLINE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "YOLO_AUTOINSTALL": "false",
-    "YOLO_OFFLINE": "true",
+    "YOLOOFFLINE": "true",
 }
 
 
@@ -51,9 +51,10 @@ def time_job(job: Call | Command, python: Path, scratch: Path) -> Timing:
     else:
         runs = []
         for _ in range(job.repeats):
-            answer = Path(tempfile.mkdtemp(dir=scratch), "out")
-            arguments = [answer if x == OUT else x for x in job.arguments]
+            out = Path(tempfile.mkdtemp(dir=scratch), "out")
+            arguments = [out if x == OUT else x for x in job.arguments]
             runs.append(_measure(python, job.module, arguments, scratch))
+        answer = out if out.exists() else None
     wall_s, cpu_s, peak_mb = map(median, zip(*runs, strict=True))
     return Timing(wall_s * job.scale, cpu_s * job.scale, peak_mb, answer)
 
@@ -61,7 +62,7 @@ def time_job(job: Call | Command, python: Path, scratch: Path) -> Timing:
 def _measure(python: Path, module: str, arguments: list, scratch: Path) -> tuple[float, ...]:
     done = subprocess.run(
         [sys.executable, "-S", "-c", _MEASURE, python, "-m", module, *map(str, arguments)],
-        env=os.environ | _OFFLINE | {"YOLO_CONFIG_DIR": str(scratch)},
+        env=os.environ | OFFLINE | {"YOLO_CONFIG_DIR": str(scratch)},
         capture_output=True,
         text=True,
     )
