@@ -544,7 +544,7 @@ def test_a_rerun_reads_one_dicom_header_a_series(tmp_path, monkeypatch):
     write_dicom(tmp_path / "in", np.ones((4, 4, 20)), np.eye(4))
     redone(tmp_path / "in", tmp_path / "out")
     read, real = [], dicom._read_tags
-    monkeypatch.setattr(dicom, "_read_tags", lambda path: read.append(path) or real(path))
+    monkeypatch.setattr(dicom, "_read_tags", lambda *given: read.append(given) or real(*given))
     assert not redone(tmp_path / "in", tmp_path / "out")
     assert len(read) == 1
 

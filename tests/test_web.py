@@ -16,6 +16,7 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 from brainlens.web.app import make_app
+from brainlens.web.uploads import Upload
 
 SLOW_MS = 120_000
 
@@ -69,6 +70,14 @@ def test_an_upload_without_scans_is_told_so(client):
     key = client.post("/uploads").json()["key"]
     client.put(f"/uploads/{key}/files?name=notes.txt", content=b"x")
     assert "The upload holds no DICOM" in client.post(f"/uploads/{key}/plan", json={}).text
+
+
+def test_a_second_plan_sorts_no_dicom_again(tmp_path, monkeypatch):
+    upload = Upload(tmp_path, 10**6, jobs=1)
+    write_dicom(tmp_path / "scans", np.ones((4, 4, 3)), np.eye(4))
+    first = upload.plan({}, together=False)
+    monkeypatch.setattr("brainlens.cohort.run.open_workers", lambda *_, **__: pytest.fail("again"))
+    assert upload.plan({}, together=False) == first
 
 
 def test_a_taken_port_gets_a_clear_error(cli):

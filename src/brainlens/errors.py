@@ -11,3 +11,10 @@ class InputError(BrainlensError):
 
 class ModelError(BrainlensError):
     """A model folder is missing, damaged or unfit for the job."""
+
+
+def missing_extra(feature: str, extra: str) -> BrainlensError:
+    return BrainlensError(
+        f"{feature} needs the {extra} extra. "
+        f'In the brainlens source folder, run: pip install ".[{extra}]"'
+    )

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import brainlens
-from brainlens.cli import cohort, models, printing, startup, stroke
+from brainlens.cli import cohort, models, printing, startup, studies
 from brainlens.cli.options import DicomSeg, Force, Json, OtherModel, Out, Series
 from brainlens.cli.outcomes import finish, run_cases
 
@@ -57,41 +57,15 @@ def anatomy(
     dicom_seg: DicomSeg = False,
 ) -> None:
     """Measure tissues, hippocampi and intracranial volume."""
+    from brainlens.io.arguments import expand
     from brainlens.tasks.anatomy import anatomy_model
-    from brainlens.tasks.batch import expand
 
     task = partial(brainlens.anatomy, model=anatomy_model(model), series=series, force=force)
     run_cases(task, expand(scans), out, dicom_seg=dicom_seg)
 
 
-@app.command()
-def glioma(
-    out: Out,
-    folders: Annotated[list[str] | None, Argument(help="Studies: folders or zips.")] = None,
-    t1: Annotated[Path | None, Option("--t1", help="The T1 without contrast agent.")] = None,
-    t1c: Annotated[Path | None, Option("--t1c", help="The T1 with contrast agent.")] = None,
-    t2: Annotated[Path | None, Option("--t2", help="The T2.")] = None,
-    flair: Annotated[Path | None, Option(help="The FLAIR.")] = None,
-    model: OtherModel = None,
-    series: Series = None,
-    force: Force = False,
-    dicom_seg: DicomSeg = False,
-) -> None:
-    """Outline and measure gliomas. It needs a FLAIR or a contrast T1."""
-    from brainlens.tasks.batch import expand, one_file_a_case, save_case
-    from brainlens.tasks.glioma import glioma_model
-
-    files = {"t1": t1, "t1c": t1c, "t2": t2, "flair": flair}
-    paths = one_file_a_case(expand(folders or []))
-    if len(paths) > 1 and any(files.values()):
-        raise brainlens.InputError("Named files belong to one study, and several were given.")
-    task = partial(brainlens.glioma, model=glioma_model(model), series=series, force=force, **files)
-    if paths:
-        run_cases(task, paths, out, dicom_seg=dicom_seg)
-    finish([save_case(task(), out, dicom_seg=dicom_seg)], 1, out)
-
-
-app.command()(stroke.stroke)
+app.command()(studies.glioma)
+app.command()(studies.stroke)
 
 
 @app.command()
@@ -103,7 +77,8 @@ def tumor(
     force: Force = False,
 ) -> None:
     """Find, type and outline tumors in single slices."""
-    from brainlens.tasks.batch import expand, run_each, slices_in
+    from brainlens.io.arguments import expand, slices_in
+    from brainlens.tasks.batch import run_each
     from brainlens.tasks.tumor import tumor_model
 
     chosen, paths = tumor_model(model, explain=explain), slices_in(expand(pictures), out)
@@ -124,7 +99,8 @@ def compare(
     dicom_seg: DicomSeg = False,
 ) -> None:
     """Show the change between a patient's visits."""
-    from brainlens.tasks.batch import expand, save_case
+    from brainlens.io.arguments import expand
+    from brainlens.tasks.batch import save_case
 
     paths = [path for visit in visits for path in expand([visit])]
     result = brainlens.compare(

@@ -66,12 +66,14 @@ def predict(
     dicom_seg: DicomSeg = False,
 ) -> None:
     """Outline and measure with a trained model."""
+    from brainlens.io.arguments import cases_for, expand
     from brainlens.models.model import open_model
-    from brainlens.tasks.batch import cases_for, expand
 
     opened = open_model(model)
     task = partial(brainlens.predict, opened, series=series, force=force)
-    run_cases(task, cases_for(opened.card, expand(inputs)), out, dicom_seg=dicom_seg)
+    card = opened.card
+    paths = cases_for(expand(inputs), card.channels, of_pictures=card.spacing_mm is None)
+    run_cases(task, paths, out, dicom_seg=dicom_seg)
 
 
 def evaluate(

@@ -67,7 +67,7 @@ def open_top(root: Path) -> Iterator[Traversable]:
     with open_zip(root) as archive:
         top = zipfile.Path(archive)
         while len(inside := [x for x in top.iterdir() if not _is_skipped(x.name)]) == 1:
-            if not inside[0].is_dir():
+            if not inside[0].is_dir() or inside[0].name.startswith("sub-"):
                 break
             top = inside[0]
         yield top

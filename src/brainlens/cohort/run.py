@@ -15,14 +15,13 @@ from brainlens.cohort.files import is_bids, open_top
 from brainlens.cohort.page import write_page
 from brainlens.cohort.paragraph import write_methods
 from brainlens.cohort.plan import KEPT_APART, Case, make_plan, series_rows
-from brainlens.cohort.search import INDEX_FILE, find_series, index_text
+from brainlens.cohort.search import Index, find_series, save_index
 from brainlens.cohort.state import Settings, State
 from brainlens.cohort.tables import participant_facts
 from brainlens.cohort.tasks import chosen_tasks, other_models
 from brainlens.cohort.work import work
 from brainlens.cohort.workers import open_workers
 from brainlens.errors import BrainlensError, InputError
-from brainlens.io.atomic import write_files
 from brainlens.io.corrections import Corrections, check_unwritten, read_corrections
 from brainlens.io.tables import write_table
 from brainlens.io.zips import is_zip
@@ -45,6 +44,7 @@ class Cohort:
     todo: dict[str, list[str]]
     rows: list[Row] = field(default_factory=list)
     table_error: str | None = None  # Why `measurements.csv` could not be written.
+    dicom_index: Index = field(default_factory=dict)  # What a dry run did not save.
 
     @property
     def measurements(self) -> dict[str, dict[str, Any]]:
@@ -109,11 +109,11 @@ def run(
         if not asked:
             raise InputError(f"No study in {folder} allows {' or '.join(names)}.")
         if dry_run:
-            return Cohort(out, asked, todo)
+            return Cohort(out, asked, todo, dicom_index=index)
 
         if any(case.kept_apart for case in asked):
             log.warning(KEPT_APART)
-        write_files({out / INDEX_FILE: index_text(index)})
+        save_index(out, index)
         state.retire_others(cases)
         for name in dict.fromkeys([*(x.name for x in asked), *earlier]):
             state.save(name)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from brainlens.cohort.files import Files, Listing, digest, listings, printable, without_name
 from brainlens.errors import InputError
+from brainlens.io.atomic import write_files
 from brainlens.io.dicom import DicomSeries, find_dicom, sort_dicom
 from brainlens.io.sequences import sequence_from_name
 from brainlens.io.series import (
@@ -25,7 +26,7 @@ from brainlens.io.series import (
 )
 from brainlens.io.zips import is_zip
 
-INDEX_FILE = ".dicom-index.json"
+_INDEX_FILE = ".dicom-index.json"
 _COMPANIONS = (".json", ".bval", ".bvec", ".img", ".raw", ".raw.gz", ".zraw")
 _NO_DICOM = (*FILE_SUFFIXES, *_COMPANIONS, ".csv", ".tsv", ".txt", ".md", ".html", ".pdf", ".zip")
 _SAMPLE_BYTES = 2**16
@@ -76,7 +77,7 @@ def find_series(
     keys = [
         digest(str(x.place), x.stamp(files.names)) for x, files in zip(listed, unknown, strict=True)
     ]
-    earlier = read_sidecar(out / INDEX_FILE)
+    earlier = read_sidecar(out / _INDEX_FILE)
     index = {key: earlier[key] for key in keys if key in earlier}
     new = {key: x for key, x in zip(keys, unknown, strict=True) if x.names and key not in index}
     index |= dict(zip(new, spread(index_dicom, list(new.values())), strict=True))
@@ -96,8 +97,8 @@ def find_series(
     return list(found.values()), {key: x for key, x in index.items() if "error" not in x}
 
 
-def index_text(index: Index) -> str:
-    return json.dumps(index, separators=(",", ":"))
+def save_index(out: Path, index: Index) -> None:
+    write_files({out / _INDEX_FILE: json.dumps(index, separators=(",", ":"))})
 
 
 def index_dicom(files: Files) -> dict[str, Any]:

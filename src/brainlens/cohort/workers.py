@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from brainlens.errors import BrainlensError
+from brainlens.errors import BrainlensError, missing_extra
 
 _MOST_BY_DEFAULT = 8  # Each worker can take a gigabyte.
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
@@ -46,7 +46,7 @@ def _cluster(scheduler: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise BrainlensError('--scheduler needs: pip install "brainlens[cluster]"') from error
+        raise missing_extra("--scheduler", "cluster") from error
     try:
         client = Client(scheduler, set_as_default=False, timeout=10)
     except (OSError, ValueError) as error:

@@ -136,12 +136,12 @@ def find_dicom(paths: Iterable[Path]) -> list[DicomSeries]:
 def sort_dicom(paths: Iterable[Path]) -> tuple[list[DicomSeries], int]:
     """The series, and the number of damaged files."""
     groups: dict[tuple[str, object], dict[str, tuple[Path, Tags]]] = defaultdict(dict)
-    damaged = 0
+    damaged, decoded = 0, dict[object, Any]()
     for path in sorted(paths):
         if not is_dicom(path):
             damaged += path.suffix.lower() in (".dcm", ".ima") and not path.name.startswith("._")
             continue
-        tags = _read_tags(path)
+        tags = _read_tags(path, decoded)
         damaged += tags is None
         tags = tags or {}
         if tags.keys() >= {"SeriesInstanceUID", "Rows", "Columns"}:
@@ -161,7 +161,7 @@ def read_dicom_slice(path: Path) -> tuple[Image, Tags]:
     import pydicom
     from pydicom.pixels import apply_modality_lut, get_decoder
 
-    tags = _read_tags(path) or {}
+    tags = _read_tags(path, {}) or {}
     if not tags.keys() >= {"Rows", "Columns"}:
         raise InputError(f"{path} is a DICOM file without a picture, or a damaged one.")
     if tags.get("NumberOfFrames", 1) > 1 or "MOSAIC" in tags.get("ImageType", []):
@@ -204,14 +204,21 @@ def _patient(tags: Tags) -> tuple[str, ...]:
     return tuple(str(tags.get(name, "")).strip("^ ").casefold() for name in _PATIENT_TAGS)
 
 
-def _read_tags(path: Path) -> Tags | None:
+def _read_tags(path: Path, decoded: dict[object, Any]) -> Tags | None:
+    """Decoding takes half the time, so `decoded` keeps the values that slices have in common."""
     import pydicom
 
     try:
         # pydicom's warnings quote tag values.
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
-            tags = {element.keyword: element.value for element in header if not element.is_empty}
+            tags, coding = {}, (str(header.original_character_set), header.original_encoding)
+            for raw in header.elements():
+                key = (raw.tag, raw.VR, str(raw.value), coding)
+                if key not in decoded:
+                    element = header[raw.tag]
+                    decoded[key] = {} if element.is_empty else {element.keyword: element.value}
+                tags |= decoded[key]
             for name in ("EchoTime", "InversionTime", "NumberOfFrames"):
                 if not isinstance(tags.get(name, 0), int | float):  # Several values, or text.
                     del tags[name]

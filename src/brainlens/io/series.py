@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from importlib.resources.abc import Traversable
 from itertools import count, takewhile
 from pathlib import Path
@@ -45,7 +46,7 @@ class Series:
     def is_picture(self) -> bool:
         return isinstance(self.source, Path) and self.source.name.lower().endswith(PICTURE_SUFFIXES)
 
-    @property
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """The DICOM tags, or the JSON sidecar beside a converted file."""
         if isinstance(self.source, DicomSeries):

@@ -49,16 +49,20 @@ def _describe(series: Series) -> dict[str, Any]:
         volumes = series.read()
     except InputError as error:
         return row | {"error": str(error)}
-    first = volumes[0].canonical()
-    values = np.nan_to_num(first.data, posinf=0, neginf=0)
+    first = volumes[0]
+    values, grid = first.data, first.canonical().grid
+    # A large scan is copied only where it has to be.
+    if not np.isfinite([values.min(), values.max()]).all():
+        values = np.nan_to_num(values, posinf=0, neginf=0)
     row |= {
-        "shape": list(values.shape),
+        "shape": list(grid.shape),
         "volumes": len(volumes),
         "mean": float(values.mean(dtype=float)),
     }
     if not series.is_picture:
-        row["spacing_mm"] = first.grid.spacing_mm.round(5).tolist()
+        row["spacing_mm"] = grid.spacing_mm.round(5).tolist()
         if values.max() > 0:
-            center = first.with_data(np.maximum(values, 0)).center_of_mass_mm()
+            weights = np.maximum(values, 0) if values.min() < 0 else values
+            center = first.with_data(weights).center_of_mass_mm()
             row["center_of_mass_mm"] = center.round(5).tolist()
     return row

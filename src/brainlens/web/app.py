@@ -62,7 +62,7 @@ def make_app(folder: Path, port: int, limit_bytes: int, jobs: int | None = None)
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     _guard(app, port)
 
-    def find(key: str) -> Upload:
+    async def find(key: str) -> Upload:  # A plain one would cost each file a thread.
         if key not in uploads:
             raise HTTPException(404, "These scans and their results have been deleted.")
         uploads[key].touch()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from brainlens.errors import BrainlensError
+from brainlens.errors import BrainlensError, missing_extra
 
 _PREFIX, _LOCK_FILE = "brainlens-web-", "in-use.lock"
 
@@ -29,7 +29,7 @@ def serve(
 
         from brainlens.web.app import make_app
     except ImportError as error:
-        raise BrainlensError('serve needs: pip install "brainlens[web]"') from error
+        raise missing_extra("serve", "web") from error
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Literal
 
 from brainlens.cohort.run import Cohort, run
+from brainlens.cohort.search import save_index
 from brainlens.errors import BrainlensError, InputError
 from brainlens.io.sequences import SEQUENCES
 from brainlens.io.zips import MAX_ZIPPED_FILES, is_zip
@@ -62,6 +63,8 @@ class Upload:
     def plan(self, sequences: Mapping[str, str], *, together: bool) -> dict[str, Any]:
         self._expect_files()
         cohort = self._run(sequences, together=together, dry_run=True)
+        # Each correction asks for a new plan, which then need not read the headers again.
+        save_index(self.results, cohort.dicom_index)
         studies = [case for case in cohort.cases if not case.visits]
         loose = len(studies) > 1 or any(x.problem and len(x.series) > 1 for x in studies)
         return {
