@@ -141,6 +141,15 @@ def test_no_names_join_two_patients_or_two_visits(tmp_path, names, expected, dou
     assert ("may stand for a patient" in str(cases[0].doubts)) == doubted
 
 
+@pytest.mark.usefixtures("in_process")
+def test_a_run_says_how_it_has_read_pre_and_post(tmp_path, caplog):
+    cohort = brainlens.run(
+        touch(tmp_path / "in", "p/pre/T1.nii", "p/post/T1.nii"), tmp_path / "out"
+    )
+    assert [visit.name for visit in cohort.cases[-1].visits] == ["p_pre", "p_post"]
+    assert caplog.text.count("pre and post are taken for visits") == 1
+
+
 def test_scans_that_were_kept_apart_become_visits_of_a_given_subject(tmp_path):
     root = touch(tmp_path / "in", "TP02/T1.nii", "TP01/T1.nii")
     rows = {str(file): {"sequence": "T1", "subject": "p"} for file in root.rglob("*.nii")}

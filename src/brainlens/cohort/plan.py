@@ -21,9 +21,13 @@ from brainlens.results.ledger import Ledger
 
 _RESERVED = ("derivatives", "index.html", "measurements.csv", "methods.txt")
 _LONGEST_NAME = 80
-KEPT_APART = (
+_KEPT_APART = (
     "A date, initials or a code such as TP01 in a name may stand for a patient, so such scans "
     "are not joined. If they are of one patient, fill in the subject: see --write and --series."
+)
+_PRE_AND_POST = (
+    "The folders pre and post are taken for visits. If they mean contrast agent, mark the T1c "
+    "and give both one session: see --write and --series."
 )
 
 log = logging.getLogger(__name__)
@@ -39,7 +43,7 @@ class Case:
     session: str = ""
     date: str | None = None
     private: bool = False  # Whether its files' names are kept out of the results.
-    kept_apart: bool = False  # Whether it may be of another case's patient.
+    reading: str = ""  # How its names were read, where they allow another way.
     series: list[Found] = field(default_factory=list)
     tasks: dict[str, list[Found]] = field(default_factory=dict)  # All that it allows.
     visits: list["Case"] = field(default_factory=list)
@@ -51,7 +55,7 @@ class Case:
         """Where there are two candidates. Two T1 series may yet be told apart by their contrast."""
         used = {one.id: one for series in self.tasks.values() for one in series}.values()
         originals = Counter(one.sequence for one in used if not one.derived)
-        return [KEPT_APART] * self.kept_apart + [
+        return [self.reading] * bool(self.reading) + [
             f"{count} series are marked {sequence}, and one is needed."
             + " If one has contrast agent, it may be told from the image."
             * (sequence == "T1" and count == 2)
@@ -79,7 +83,7 @@ def make_plan(
     folders = _Folders(out, earlier)
     studies = [study for _, visits in patients for study in visits]
     for study in studies:
-        study.kept_apart &= len(patients) > 1
+        study.reading = study.reading if len(studies) > 1 else ""
         folders.reclaim(study)
     # A folder with DICOM may itself be named after the patient.
     _name_subjects(patients, earlier, "scan" if any(x.patient for x in found) else plain_name(root))
@@ -121,7 +125,7 @@ def _study(members: list[tuple[Found, Identity]], rows: Corrections) -> Case:
         session=label,
         date=next((one.date for one in series if one.date), visit_day(label)),
         private=any(identity.private for _, identity in members),
-        kept_apart=bool(members[0][1].unsure),
+        reading=_KEPT_APART * bool(members[0][1].unsure),
         series=series,
         tasks=inputs_by_task(series),
         problem=series[0].error,
@@ -130,6 +134,8 @@ def _study(members: list[tuple[Found, Identity]], rows: Corrections) -> Case:
     if sign := signs_of_two_visits(unsettled):
         study.tasks = {}
         study.problem = f"{sign} Fill in each one's session: see --write and --series."
+    if label.lower() == "post" and unsettled and {x.sequence for x in series} <= {"T1", "T1c"}:
+        study.reading = study.reading or _PRE_AND_POST
     if not study.tasks and not study.problem:
         kinds = ", ".join(dict.fromkeys(one.sequence or "not recognized" for one in series))
         study.problem = f"No task suits its series ({kinds})."

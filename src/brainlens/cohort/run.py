@@ -14,7 +14,7 @@ from brainlens.cohort.derivatives import write_derivatives
 from brainlens.cohort.files import is_bids, open_top
 from brainlens.cohort.page import write_page
 from brainlens.cohort.paragraph import write_methods
-from brainlens.cohort.plan import KEPT_APART, Case, make_plan, series_rows
+from brainlens.cohort.plan import Case, make_plan, series_rows
 from brainlens.cohort.search import Index, find_series, save_index
 from brainlens.cohort.state import Settings, State
 from brainlens.cohort.tables import participant_facts
@@ -111,8 +111,8 @@ def run(
         if dry_run:
             return Cohort(out, asked, todo, dicom_index=index)
 
-        if any(case.kept_apart for case in asked):
-            log.warning(KEPT_APART)
+        for reading in dict.fromkeys(case.reading for case in asked if case.reading):
+            log.warning(reading)
         save_index(out, index)
         state.retire_others(cases)
         for name in dict.fromkeys([*(x.name for x in asked), *earlier]):
