@@ -212,7 +212,8 @@ def _read_tags(path: Path, decoded: dict[object, Any]) -> Tags | None:
         # pydicom's warnings quote tag values.
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
-            tags, coding = {}, (str(header.original_character_set), header.original_encoding)
+            tags: Tags = {}
+            coding = str(header.original_character_set), header.original_encoding
             for raw in header.elements():
                 key = (raw.tag, raw.VR, str(raw.value), coding)
                 if key not in decoded:
