@@ -115,3 +115,13 @@ def test_a_real_study_at_1_mm(real_data):
     result, true = brainlens.glioma(folder), nibabel.load(next(folder.glob("*seg*"))).get_fdata()
     assert result.quality.verdict == "pass"
     assert 1 - distance.dice(glioma_labels(result).ravel() > 0, true.ravel() > 0) > 0.8
+
+
+@pytest.mark.parametrize(("day", "verdict"), [("2024-02-05", "check"), ("2024-06-01", "fail")])
+def test_sequences_of_two_visits_are_not_taken_for_one_study(study, tmp_path, day, verdict):
+    for name, taken in (("flair", "2024-01-31"), ("t1c", day)):
+        save_study(tmp_path, {name: study[name]})
+        (tmp_path / f"{name}.json").write_text(json.dumps({"AcquisitionDateTime": taken}))
+    quality = brainlens.glioma(tmp_path).quality
+    assert quality.verdict == verdict
+    assert any("days after the FLAIR" in reason for reason in quality.reasons)

@@ -1,6 +1,7 @@
 """Judging a study of several sequences. docs/glioma.md lists the limits."""
 
 from collections.abc import Iterator, Mapping
+from datetime import date
 from functools import partial
 
 from brainlens.io.scans import Scan
@@ -13,6 +14,7 @@ from brainlens.threads import thread_pool
 _THICK_SLICE_MM, _THICKEST_SLICE_MM = 7.1, 12.1
 _NEEDED = ("T1c", "FLAIR")
 _LEAST_INFORMATION = 0.2
+_MOST_DAYS_APART = 14
 
 
 def judge_study(scans: Mapping[str, Scan], locator: Model) -> tuple[list[Concern], Study | None]:
@@ -59,6 +61,18 @@ def study_concerns(
         plain, enhanced = contrast_odds(findings["T1"]), contrast_odds(findings["T1c"])
         if plain > 3 and enhanced < min(plain / 30, 1):
             yield "fail", "Judged from the images, the T1 and the T1c are the wrong way round."
+    yield from _date_concerns(scans)
+
+
+def _date_concerns(scans: Mapping[str, Scan]) -> Iterator[Concern]:
+    """A tumor can grow, or be removed, between sequences from different days."""
+    dated = sorted((date.fromisoformat(x.study_date), n) for n, x in scans.items() if x.study_date)
+    if dated and (days := (dated[-1][0] - dated[0][0]).days) > 1:
+        yield (
+            "fail" if days > _MOST_DAYS_APART else "check",
+            f"The {dated[-1][1]} is from {days} days after the {dated[0][1]}. "
+            "Give each visit's sequences apart.",
+        )
 
 
 def contrast_odds(found: Findings) -> float:
