@@ -15,10 +15,10 @@ def roc_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
     """Rows of the false and the true positive rate, from (0, 0) to (1, 1)."""
     if positive.all() or not positive.any():
         return None
-    order = np.argsort(-scores)
-    ends = np.append(np.diff(scores[order]) != 0, True)
-    counts = np.column_stack([np.cumsum(~positive[order]), np.cumsum(positive[order])])[ends]
-    return np.vstack([[0, 0], counts / counts[-1]])
+    levels, totals = np.unique(scores, return_counts=True)
+    hits = np.bincount(levels.searchsorted(np.sort(scores[positive])), minlength=len(levels))
+    counts = np.stack([totals - hits, hits])[:, ::-1].cumsum(1)
+    return np.pad(counts / counts[:, -1:], [(0, 0), (1, 0)]).T
 
 
 def auc(positive: np.ndarray, scores: np.ndarray) -> float | None:

@@ -27,19 +27,20 @@ def weighted_median(image: np.ndarray, spread: float) -> np.ndarray:
     row = strip.lay(image, mode="edge")
     steps, medians = [0, *(sign * step for step in strip.steps for sign in (-1, 1))], row.copy()
     for start, stop in strip.blocks():
-        medians[start:stop] = _median_of([row[start + x : stop + x] for x in steps], spread)
+        values = np.stack([row[start + step : stop + step] for step in steps])
+        medians[start:stop] = _median_of(values, spread)
     return strip.fold(medians)
 
 
-def _median_of(values: list[np.ndarray], spread: float) -> np.ndarray:
-    mean, size = sum(values) / len(values), len(values[0])
-    # With so few values, swapping whole arrays is quicker than sorting each voxel's.
+def _median_of(values: np.ndarray, spread: float) -> np.ndarray:
+    mean = values.mean(0)
+    # With so few values, swapping whole rows is quicker than sorting each column.
     for turn in range(len(values)):
-        for n in range(turn % 2, len(values) - 1, 2):
-            values[n : n + 2] = np.minimum(*values[n : n + 2]), np.maximum(*values[n : n + 2])
-    below = list(accumulate(1 / (1 + np.square((x - mean) / spread)) for x in values))
+        for low, high in zip(values[turn % 2 :: 2], values[turn % 2 + 1 :: 2], strict=False):
+            low[:], high[:] = np.minimum(low, high), np.maximum(low, high)
+    below = list(accumulate(1 / (1 + np.square((row - mean) / spread)) for row in values))
     rank = sum((weight < below[-1] / 2).view(np.uint8) for weight in below)
-    return np.concatenate(values).take(np.arange(size) + rank * np.intp(size))
+    return values.take(np.arange(len(mean)) + rank * np.intp(len(mean)))
 
 
 def enhance(memberships: np.ndarray, spread: float = 0.1) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Filters that smooth a picture or a volume and keep its edges."""
 
 import math
+from functools import reduce
 from itertools import product
+from operator import iadd
 
 import numpy as np
 
 from brainlens.stages.strip import Strip
+from brainlens.threads import thread_pool
 
 _WALL = 1e18  # A margin this bright is an edge that nothing crosses.
 _SQUARINGS = 7
@@ -25,19 +28,29 @@ def bilateral(image: np.ndarray, spatial_sigma: float, range_sigma: float) -> np
     # A pair of pixels gives each the same weight, so half the offsets do for all.
     kept = (steps > 0) & (squared <= radius**2)
     nearness = np.exp(-squared[kept] / 2 / spatial_sigma**2).astype(np.float32)
-    shift, weights = np.zeros_like(row), np.ones_like(row)
-    for start, stop in strip.blocks():
-        for step, near in zip(steps[kept], nearness, strict=True):
+    neighbours, blocks = list(zip(steps[kept], nearness, strict=True)), strip.blocks()
+
+    def gather(neighbours: list[tuple[int, float]]) -> np.ndarray:
+        shift, weights = sums = np.zeros((2, len(row)), np.float32)
+        spare = np.empty_like(sums)
+        for (start, stop), (step, near) in product(blocks, neighbours):
             here, there = slice(start, stop), slice(start + step, stop + step)
-            gaps = row[there] - row[here]
-            weight = _resistance(gaps)
-            np.divide(near, weight, out=weight)
+            gaps, weight = spare[:, : stop - start]
+            np.subtract(row[there], row[here], out=gaps)
+            np.divide(near, _resistance(gaps, weight), out=weight)
             weights[here] += weight
             weights[there] += weight
             gaps *= weight
             shift[here] += gaps
             shift[there] -= gaps
-    return image + scale * strip.fold(shift / weights)
+        return sums
+
+    with thread_pool(2) as pool:
+        shares = (pool.map if len(blocks) > 1 else map)(gather, (neighbours[::2], neighbours[1::2]))
+        shift, weights = reduce(iadd, shares)
+    weights += 1
+    shift /= weights
+    return image + scale * strip.fold(shift)
 
 
 def anisotropic_diffusion(
@@ -49,13 +62,14 @@ def anisotropic_diffusion(
         return image.copy()
     strip, scale = Strip(image.shape, 1), np.float32(_UNIT * kappa)
     before = strip.lay(image / scale, constant_values=_WALL)
-    after = before.copy()
+    after, spare = before.copy(), np.empty((2, len(before)), np.float32)
     for _ in range(rounds):
         for start, stop in strip.blocks(4 * strip.reach):
             change = after[start:stop]
             for axis, step in enumerate(strip.steps):
-                flow = before[start : stop + step] - before[start - step : stop]
-                flow /= _resistance(flow)
+                flow, resistance = spare[:, : stop - start + step]
+                np.subtract(before[start : stop + step], before[start - step : stop], out=flow)
+                flow /= _resistance(flow, resistance)
                 if axis:
                     change += flow[step:]
                     change -= flow[:-step]
@@ -68,15 +82,15 @@ def anisotropic_diffusion(
 
 
 @np.errstate(over="ignore")
-def _resistance(gaps: np.ndarray) -> np.ndarray:
+def _resistance(gaps: np.ndarray, out: np.ndarray) -> np.ndarray:
     """exp(x) for x = (`_UNIT` * gaps)², in two thirds of the time of `np.exp`.
 
     It is (1 + y + y² / 2)ⁿ with y = x / n, and its reciprocal is right to 0.00003.
     """
-    found = np.square(gaps)
-    found += math.sqrt(0.5)
-    np.square(found, out=found)
-    found += 0.5
+    np.square(gaps, out=out)
+    out += math.sqrt(0.5)
+    np.square(out, out=out)
+    out += 0.5
     for _ in range(_SQUARINGS):
-        np.square(found, out=found)
-    return found
+        np.square(out, out=out)
+    return out

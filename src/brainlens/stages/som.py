@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 _BATCH = 256
-_CHUNK = 2048
+_CHUNK = 1024
 _LAST_RADIUS = 0.65
 _BACK_OFF_VOXELS = 20
 
@@ -14,8 +14,12 @@ _BACK_OFF_VOXELS = 20
 def winners(weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
     """The nearest neuron to each row."""
     halves = np.square(weights).sum(1) / 2
-    chunks = (samples[start : start + _CHUNK] for start in range(0, len(samples), _CHUNK))
-    return np.concatenate([(chunk @ weights.T - halves).argmax(1) for chunk in chunks])
+    found = np.empty(len(samples), np.intp)
+    for start in range(0, len(samples), _CHUNK):
+        closeness = samples[start : start + _CHUNK] @ weights.T
+        closeness -= halves
+        found[start : start + _CHUNK] = closeness.argmax(1)
+    return found
 
 
 def train_map(
