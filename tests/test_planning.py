@@ -224,12 +224,12 @@ def test_lesions_and_controls_are_not_reviewed(tmp_path, sizes):
     assert find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1), 0, "unet")) == []
 
 
-def test_a_run_by_steps_reviews_no_more_cases_than_steps(tmp_path, monkeypatch):
+def test_the_steps_of_a_run_bound_its_review(tmp_path, monkeypatch):
     mask = np.ones((2, 2, 2), np.uint8)
     examples = [Example.of(mask[None], mask, np.eye(2))] * 900
     found = mock.Mock(return_value=np.stack([0 * mask, mask]))
     monkeypatch.setattr("brainlens.methods.unet.review.probabilities", found)
-    find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1, 300), 0, "unet"))
+    find_suspects(None, examples, None, TrainingRun(tmp_path, Budget(1, 600), 0, "unet"))
     assert found.call_count == 300
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from brainlens.image.image import Image
 from brainlens.io.datasets import NO_FINDING
 from brainlens.measure import classes
-from brainlens.measure.boxes import average_precision, boxes_of, match_boxes
+from brainlens.measure.boxes import average_precisions, boxes_of, match_boxes
 from brainlens.measure.scores import confusion_scores
 
 Answer = dict[str, Any]
@@ -97,9 +97,7 @@ class Pool:
         found = []
         for kind in np.flatnonzero(totals):
             own = rows[self._kinds[rows] == kind]
-            found.append(
-                [average_precision(self._scores[own], x, totals[kind]) for x in self._hits[own].T]
-            )
+            found.append(average_precisions(self._scores[own], self._hits[own], totals[kind]))
         return np.array(found)
 
     def tables(self) -> dict[str, Any]:
@@ -108,17 +106,11 @@ class Pool:
         curves = {
             x: classes.roc_curve(self.true == n, self.chances[:, n]) for n, x in enumerate(names)
         }
+        matrix = np.zeros((len(names), len(names)), int)
+        np.add.at(matrix, (self.true, self.predicted), 1)
+        rows = {names[n]: matrix[n].tolist() for n in np.unique(self.true)}
         return {
-            "confusion": {
-                names[n]: dict(
-                    zip(
-                        names,
-                        np.bincount(self.predicted[self.true == n], minlength=len(names)).tolist(),
-                        strict=True,
-                    )
-                )
-                for n in np.unique(self.true)
-            },
+            "confusion": {x: dict(zip(names, row, strict=True)) for x, row in rows.items()},
             "roc": {x: curve.round(4).tolist() for x, curve in curves.items() if curve is not None},
             "calibration": classes.calibration_bins(self.chances.max(1), right).round(4).tolist(),
         }

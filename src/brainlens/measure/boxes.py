@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 _LEAST_SHARE = 0.1
+_RECALLS = np.linspace(0, 1, 101)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -49,9 +50,14 @@ def match_boxes(found: np.ndarray, true: np.ndarray, iou: float) -> list[bool]:
     return hits
 
 
-def average_precision(scores: np.ndarray, hits: np.ndarray, true_count: int) -> float:
-    """As COCO has it: the best precision at or past each of 101 recalls."""
-    found = np.cumsum(hits[np.argsort(-scores, kind="stable")])
-    precision = np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
-    reached = np.searchsorted(found / true_count, np.linspace(0, 1, 101))
-    return float(np.append(precision, 0)[reached].mean())
+def average_precisions(scores: np.ndarray, hits: np.ndarray, true_count: int) -> np.ndarray:
+    """As COCO has it: the best precision at or past each of 101 recalls.
+
+    `hits` has a row for each box and a column for each IoU, and each column gets its own.
+    """
+    found = np.cumsum(hits[np.argsort(-scores, kind="stable")], axis=0).T
+    precisions = np.zeros((len(found), len(scores) + 1))
+    precisions[:, :-1] = found / np.arange(1, len(scores) + 1)
+    best = np.maximum.accumulate(precisions[:, ::-1], axis=1)[:, ::-1]
+    reached = np.array([recalls.searchsorted(_RECALLS) for recalls in found / true_count])
+    return np.take_along_axis(best, reached, axis=1).mean(1)

@@ -73,7 +73,7 @@ class Prediction:
         for region in TUMOR_REGIONS:
             image = self.by_role(labels, region) if region in values else None
             if image and (image.data > 0.5).any():
-                box = grid.box_around(image.with_data(image.data > 0.5).trimmed().grid.corners_mm)
+                box = grid.box_around(image.above(0.5).trimmed().grid.corners_mm)
                 inside = resample(image, grid.part(box)).data > 0.5
                 # An inner region may be in crumbs, as long as they lie in the outer one.
                 inside &= drawn[box] > 0 if started else without_specks(inside, least_voxels)

@@ -101,7 +101,7 @@ def load_heads(datasets: list[Dataset], split: str) -> tuple[list[Head], list[Ex
             if study is None:
                 log.warning("%s is left out: no brain was found in its DWI.", case.name)
                 continue
-            lesions = labels.with_data(labels.data > 0)
+            lesions = labels.above(0)
             heads.append(scanned_head(case.name, study, lesions))
             shares = resample(lesions, study.inside.grid).data
             real.append(Example.of(study.slices(), shares, np.random.default_rng(0)))

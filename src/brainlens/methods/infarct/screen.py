@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from brainlens.image.image import Image
 from brainlens.image.resample import resample
 from brainlens.measure.volumes import volume_ml
+from brainlens.methods.cascade.locate import missing_share
 from brainlens.methods.infarct.survey import Study
 from brainlens.methods.multiseq import prepare
-from brainlens.methods.prediction import softmax
 from brainlens.models.model import Model, shipped_model
 from brainlens.stages.shading import fit_tilt
 
@@ -35,9 +34,7 @@ class Findings:
 
 def examine(model: Model, study: Study) -> Findings:
     inside = study.found.inside
-    lattice = study.inside.grid.with_spacing(prepare.SCREEN_MM)
-    middle = lattice.to_voxels(inside.center_of_mass_mm())
-    grid = lattice.window(middle - (np.array(prepare.SCREEN_SHAPE) - 1) / 2, prepare.SCREEN_SHAPE)
+    grid = prepare.screen_grid(study.inside.grid, inside)
     chance = resample(inside, grid).data
     dwi, adc = (
         levelled(resample(study.inside.with_data(x), grid), chance > 0.5)
@@ -45,19 +42,14 @@ def examine(model: Model, study: Study) -> Findings:
     )
 
     def kinds(image: np.ndarray) -> dict[str, float]:
-        inputs = prepare.network_input(image[None], chance[None] > 0.1)
-        logits = model.run("screen", np.stack([inputs, inputs[:, ::-1]])).mean(0)
-        found = dict(zip(KINDS, softmax(logits).tolist(), strict=True))
+        found = dict(zip(KINDS, prepare.screened(model, image, chance).tolist(), strict=True))
         return found | {"T1": found["T1"] + found["T1c"], "T1c": 0}
 
     # The rim is dark in both where the skull was cut away.
     core = ndimage.binary_erosion((chance > 0.5) & (dwi > 0), iterations=2)
     details = [(x - ndimage.uniform_filter(x, 3))[core] for x in (dwi, adc)]
     norms = np.linalg.norm(details, axis=1)
-    expected_mm = apply_affine(
-        study.found.template_to_world, shipped_model("anatomy").arrays("template")["brain_mm"]
-    )
-    present = ndimage.map_coordinates(inside.data, inside.grid.to_voxels(expected_mm).T, order=1)
+    brain_mm = shipped_model("anatomy").arrays("template")["brain_mm"]
     return Findings(
         dwi=kinds(dwi),
         adc=kinds(adc),
@@ -65,7 +57,7 @@ def examine(model: Model, study: Study) -> Findings:
         spread=float(np.ptp(np.percentile(dwi[chance > 0.5], [25, 75]))),
         covered_share=float(np.mean(adc[(chance > 0.5) & (dwi > 0.5)] > 0)) if dwi.any() else 0,
         size_ml=volume_ml(inside),
-        missing_share=float(np.mean(present < 0.3)),
+        missing_share=missing_share(inside, study.found.template_to_world, brain_mm),
     )
 
 

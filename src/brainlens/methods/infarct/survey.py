@@ -46,7 +46,7 @@ def survey(dwi: Image, adc: Image, b_step: float | None = None) -> Study | None:
     found = find_brain(dwi)
     if found is None:
         return None
-    box = found.inside.with_data(found.inside.data > 0.3).trimmed().grid
+    box = found.inside.above(0.3).trimmed().grid
     grid = prepare.working_grid(dwi.grid, box.corners_mm)
     # Scans on one grid are nearly always from one acquisition.
     moved = misplacement(dwi, adc, found, wary=dwi.grid.matches(adc.grid))
@@ -97,7 +97,7 @@ def loose_outline(found: Glance, grid: Grid) -> np.ndarray:
 
 def misplacement(fixed: Image, moving: Image, found: Glance, *, wary: bool) -> Alignment | None:
     """How the head moved between two scans, if it did."""
-    points_mm = found.inside.with_data(found.inside.data > 0.5).points_mm()
+    points_mm = found.inside.above(0.5).points_mm()
     aligned = register_rigid(fixed, moving, points_mm)
     least_mm, least_gain = _LEAST_MOVE[wary]
     return aligned if aligned.shift_mm > least_mm and aligned.gain > least_gain else None

@@ -24,7 +24,7 @@ class Explanation:
 
     def share_on(self, mask: Image) -> float | None:
         """The share of the weight for the answer in the mask. A region counts by its area there."""
-        inside = resample(mask.with_data(mask.data > 0), self.picture.grid).data[:, :, 0]
+        inside = resample(mask.above(0), self.picture.grid).data[:, :, 0]
         density = self.weights.clip(0) / np.bincount(self.regions.ravel())[self.regions]
         return (
             float(np.average(inside, weights=density)) if density.any() and inside.any() else None

@@ -64,8 +64,8 @@ def find_suspects(
     record = run.checkpoints / "review.json"
     if not record.exists():
         deadline = time.monotonic() + run.budget.seconds * _TIME_SHARE
-        # A case costs about a fifth of a step, so this is the same share of a run by steps.
-        most = run.budget.steps and max(run.budget.steps, _ALWAYS_REVIEWED)
+        # A case costs about two fifths of a step, so this is the same share of a run by steps.
+        most = run.budget.steps and max(run.budget.steps // 2, _ALWAYS_REVIEWED)
         write_files({record: json.dumps(_suspects(network, examples[:most], plan, deadline))})
     return json.loads(record.read_bytes())
 
