@@ -58,9 +58,8 @@ def fit_classifier(
     def draw(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         slide = train[rng.integers(len(train))]
         large = place(slide.image[None], 2 * CLASSIFIER_SIDE, rng)
-        return functional.avg_pool2d(large, 2) * np.exp(rng.normal(0, 0.15)), torch.tensor(
-            slide.kind
-        )
+        image = functional.avg_pool2d(large, 2) * np.exp(rng.normal(0, 0.15))
+        return image, torch.tensor(slide.kind)
 
     def trained(cell: np.ndarray, part: Budget, name: str) -> tuple[nn.Module, int]:
         chosen = _settings(cell)

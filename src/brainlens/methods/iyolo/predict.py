@@ -69,9 +69,8 @@ def weigh(model: Model, image: np.ndarray) -> tuple[np.ndarray, np.ndarray | Non
         boxes = np.column_stack([corners[kept], scores[kept]])
         if scores.max() >= _LEAST_SCORE or "classifier" not in stages:
             present = 3 * (logits[kept[0], 4] + 1)
-            return np.append(
-                present, np.average(logits[rivals, 5:], 0, scores[rivals] + 1e-9)
-            ), boxes
+            kinds = np.average(logits[rivals, 5:], 0, scores[rivals] + 1e-9)
+            return np.append(present, kinds), boxes
     spare = [divmod(max(image.shape) - side, 2) for side in image.shape]
     square = np.pad(image, [(half, half + odd) for half, odd in spare])
     logits = model.run("classifier", resized(square, CLASSIFIER_SIDE)[None, None])

@@ -36,8 +36,6 @@ _BRIGHT_CORTEX = (
     ((4, 28, 20), (8, 28, 30)),
     ((26, -12, -20), (12, 20, 10)),
 )
-
-
 _blank = partial(torch.zeros, SHAPE)
 
 
@@ -59,9 +57,8 @@ class Body:
     dwi: Tensor = field(default_factory=_blank)
     fluid_b0: Tensor = field(default_factory=_blank)
     lesion: Tensor = field(default_factory=_blank)  # The share of each voxel that is acute infarct.
-    excess: Tensor = field(
-        default_factory=_blank
-    )  # How much brighter the infarct makes the DWI, as a share of normal.
+    # How much brighter the infarct makes the DWI, as a share of normal.
+    excess: Tensor = field(default_factory=_blank)
 
     @property
     def tissue(self) -> Tensor:
@@ -122,11 +119,8 @@ def place_in_scanner(head: Head, b: float, rng: np.random.Generator, *, aged: bo
     middle = apply_affine(np.linalg.inv(head.affine), middle_mm).round() + 0.5
     to_voxels = from_matvec(np.eye(3) / SPACING_MM, middle)
     surface_mm, *layers = read_at(head.layers, transform(offsets_mm, to_voxels))
-    mni_mm = (
-        transform(offsets_mm, np.linalg.solve(mni_to_world, head.affine @ to_voxels))
-        .movedim(-1, 0)
-        .contiguous()
-    )
+    to_mni = np.linalg.solve(mni_to_world, head.affine @ to_voxels)
+    mni_mm = transform(offsets_mm, to_mni).movedim(-1, 0).contiguous()
     if mni_mm[0, 0].mean() > 0:
         mni_mm[0] *= -1
     voxels = rng.integers(np.array(SHAPE) // 5, np.array(SHAPE) * 4 // 5, (200, 3))
@@ -170,9 +164,8 @@ def _fill_from_labels(body: Body, layers: list[Tensor], age: float) -> None:
     fluid = ((0.5 - body.surface_mm / SPACING_MM).clamp(0, 1) - body.tissue).clamp_min(0)
     body.fluid_b0 = fluid * rng.uniform(1.8, 3.8) * (1 + 0.08 * body.noise(8))
 
-    tracts = body.spots(_BRIGHT_TRACTS, 0.22) + rng.uniform(0.01, 0.07) * body.noise(
-        rng.uniform(3, 7)
-    )
+    tracts = body.spots(_BRIGHT_TRACTS, 0.22)
+    tracts += rng.uniform(0.01, 0.07) * body.noise(rng.uniform(3, 7))
     white_t2 = (1 + 0.7 * tracts - rng.uniform(0, 0.25) * texture) * 0.9
     gray_t2 = rng.uniform(1.05, 1.6) * (1 + body.spots(_BRIGHT_CORTEX, 0.25) + 0.05 * body.noise(7))
     gray_t2 = torch.lerp(gray_t2, torch.tensor(rng.uniform(0.35, 0.9)), iron)
@@ -190,9 +183,7 @@ def _fill_from_labels(body: Body, layers: list[Tensor], age: float) -> None:
         body.alter(WHOLE, disease * (body.mni_mm[2] > -5), min(t2, 2.3), adc)
 
     # Fat suppression leaves little of the scalp.
-    scalp = (1 - abs(body.surface_mm - rng.uniform(8, 12)) / 4).clamp_min(0) * (
-        1 + 0.3 * body.noise(6)
-    )
-    scalp = scalp.clamp_min(0) * rng.uniform(0.05, 0.5)
+    shell = (1 - abs(body.surface_mm - rng.uniform(8, 12)) / 4).clamp_min(0)
+    scalp = (shell * (1 + 0.3 * body.noise(6))).clamp_min(0) * rng.uniform(0.05, 0.5)
     body.b0 += scalp
     body.dwi += scalp * rng.uniform(0.2, 0.5)

@@ -76,9 +76,8 @@ def labelled_head(name: str, t1: Image, labels: Image, roles: dict[str, list[int
     )
     image = image / (level + 1e-6)
     gray_level, white_level = np.median(image[gray > 0.9]), np.median(image[white > 0.9])
-    tissue = np.clip((image / gray_level - 0.45) / 0.5, 0, 1) * ndimage.maximum_filter(
-        gray + white, 2
-    )
+    near_labels = ndimage.maximum_filter(gray + white, 2)
+    tissue = np.clip((image / gray_level - 0.45) / 0.5, 0, 1) * near_labels
     tissue = 0.5 * tissue + 0.5 * ndimage.gaussian_filter(gray + white, 0.4)
     whiteness = (image - gray_level) / max(white_level - gray_level, 0.05)
     white = tissue * (0.5 * whiteness.clip(0, 1) + 0.5 * white)

@@ -77,13 +77,11 @@ def add_look_alikes(body: Body) -> None:
         for box, depth_mm in _shapes(body, pattern):
             body.alter(box, (depth_mm / 3 + 0.6).clamp(0, 1), t2, adc)
             if old:
-                body.dissolve(
-                    box, (depth_mm / 3 - rng.uniform(0, 0.6)).clamp(0, rng.uniform(0.7, 1))
-                )
+                cavity = (depth_mm / 3 - rng.uniform(0, 0.6)).clamp(0, rng.uniform(0.7, 1))
+                body.dissolve(box, cavity)
     if rng.random() < 0.35:
-        cyst = (2 * body.spots(_PLEXUS, 1.5, paired=False)).clamp(max=1) * (
-            1 - body.tissue
-        ).square()
+        plexus = (2 * body.spots(_PLEXUS, 1.5, paired=False)).clamp(max=1)
+        cyst = plexus * (1 - body.tissue).square()
         level = rng.uniform(0.6, 1.9) * np.exp(-body.b * body.normal_adc)
         body.dwi += cyst * level
         body.b0 += cyst * level * np.exp(body.b * rng.uniform(1.1e-3, 1.7e-3))
@@ -98,14 +96,11 @@ def _shapes(body: Body, pattern: str) -> Iterator[Shape]:
         box, depth_mm = _blob(body, voxel, _log_uniform(rng, 2.8, 9))
         yield box, torch.minimum(depth_mm, side * body.mni_mm[0][box] + 1)
     elif pattern == "emboli":
-        spread_mm = _log_uniform(rng, 12, 90)
-        yield from _emboli(
-            body, _tissue_voxels(body, 1)[0], spread_mm, int(_log_uniform(rng, 1, 25))
-        )
+        spread_mm, near = _log_uniform(rng, 12, 90), _tissue_voxels(body, 1)[0]
+        yield from _emboli(body, near, spread_mm, int(_log_uniform(rng, 1, 25)))
     elif pattern == "territory":
-        yield _roughened(
-            body, *_territory(body, side), rng.uniform(1, 7), ribbon=rng.random() < 0.15
-        )
+        box, depth_mm = _territory(body, side)
+        yield _roughened(body, box, depth_mm, rng.uniform(1, 7), ribbon=rng.random() < 0.15)
     else:
         voxel, radius_mm = _tissue_voxels(body, 1)[0], _log_uniform(rng, 6, 30)
         box, depth_mm = _blob(body, voxel, radius_mm * (1.3 if pattern == "ribbon" else 1))
@@ -128,7 +123,7 @@ def _emboli(body: Body, near: np.ndarray, spread_mm: float, count: int) -> Itera
 
 def _tissue_voxels(body: Body, count: int) -> np.ndarray:
     tried = body.rng.uniform(0, SHAPE, (8 * count + 300, 3))
-    shares = (body.gray + body.white)[*tried.astype(int).T].numpy()
+    shares = body.tissue[*tried.astype(int).T].numpy()
     return tried[np.argsort(shares < 0.75, kind="stable")[:count]]
 
 
@@ -147,13 +142,9 @@ def _territory(body: Body, side: int) -> Shape:
     rng = body.rng
     blocked = _TERRITORIES[rng.integers(len(_TERRITORIES))]
     places = body.mni_mm[:, ::4, ::4, ::4].movedim(0, -1) * torch.tensor([float(side), 1, 1])
+    arteries = [np.array(points) + rng.normal(0, 3, 3) for points in _ARTERIES.values()]
     distances_mm = torch.stack(
-        [
-            torch.cdist(
-                places.reshape(-1, 3), torch.tensor(points + rng.normal(0, 3, 3)).float()
-            ).amin(1)
-            for points in map(np.array, _ARTERIES.values())
-        ]
+        [torch.cdist(places.reshape(-1, 3), torch.tensor(x).float()).amin(1) for x in arteries]
     )
     own = torch.from_numpy(np.isin(range(len(_ARTERIES)), blocked))
     margin_mm = (distances_mm[~own].amin(0) - distances_mm[own].amin(0)) / 2
@@ -190,22 +181,19 @@ def _infarct(body: Body, box: Box, depth_mm: Tensor, course: Course) -> None:
         body.b0[box] += 1.1 * closed
         body.dwi[box] += 1.1 * closed * np.exp(-body.b * body.normal_adc)
         tissue = tissue + closed
-    uneven = rng.uniform(0.05, 0.35) * (
-        body.noise(rng.uniform(3, 10), box) + 0.4 * body.noise(2.2, box)
-    )
+    amount = rng.uniform(0.05, 0.35)
+    uneven = amount * (body.noise(rng.uniform(3, 10), box) + 0.4 * body.noise(2.2, box))
     severity = 1 + uneven + rng.uniform(-0.15, 0.4) * (body.gray[box] - 0.5)
     # Many infarcts fade toward their edge.
     severity = severity * (1 - rng.uniform(0, 0.45) * (1 - depth_mm / 5).clamp(0, 1))
     severity = severity.clamp(0.35, 1.6) * rng.uniform(0.85, 1.2)
-    adc = (1 + (course.adc - 1) * severity + rng.uniform(0, 0.1) * body.noise(5, box)).clamp(
-        0.25, 1.25
-    )
+    adc = 1 + (course.adc - 1) * severity + rng.uniform(0, 0.1) * body.noise(5, box)
+    adc = adc.clamp(0.25, 1.25)
     t2 = (1 + (course.dwi - 1) * severity) * torch.exp(body.b * body.normal_adc * (adc - 1))
     t2 = t2.clamp(0.95, 2.6)
     if large and rng.random() < 0.2:
-        blood = (body.noise(5, box) - rng.uniform(0.3, 1.5)).clamp(0, 1) * (depth_mm / 3 - 1).clamp(
-            0, 1
-        )
+        clots = (body.noise(5, box) - rng.uniform(0.3, 1.5)).clamp(0, 1)
+        blood = clots * (depth_mm / 3 - 1).clamp(0, 1)
         t2 = t2 * (1 - 0.7 * blood)
     if rng.random() < 0.25:
         # After some days the white matter around it swells, which raters leave out.

@@ -64,15 +64,12 @@ def acquire(
         signals = signals + _shifted_fat(body) * level
     layers = torch.stack([protocol.sliced(layer) for layer in (*signals, *marks)])
     if artifacts and rng.random() < 0.7:
-        shift = protocol.sliced(body.spots(_AIR, 3.5 * strength, paired=False)) * rng.choice(
-            [-1, 1]
-        )
-        layers, stretch = _shifted(layers, shift)
+        shift = protocol.sliced(body.spots(_AIR, 3.5 * strength, paired=False))
+        layers, stretch = _shifted(layers, shift * rng.choice([-1, 1]))
         layers[:2] *= stretch.clamp(0.3, 2.5)
-    sharpness = (
-        rng.uniform(0.3, 0.45) if body.scanned or rng.random() < 0.7 else rng.uniform(0.45, 0.8)
-    )
-    layers[:4] = blur(layers[:4], [sharpness] * 2)
+    sharp = body.scanned or rng.random() < 0.7
+    sigma = rng.uniform(0.3, 0.45) if sharp else rng.uniform(0.45, 0.8)
+    layers[:4] = blur(layers[:4], [sigma] * 2)
     signals, (lesion, excess, surface_mm) = layers[:2], layers[2:]
     if artifacts:
         signals = _mismatched(signals, rng)
@@ -93,12 +90,10 @@ def acquire(
 def _pile_up(body: Body) -> Tensor:
     """Bright rims where the field is uneven. Both images get them, so the ADC hardly does."""
     rng = body.rng
-    rim = torch.exp(
-        -((body.surface_mm + rng.uniform(1, 4)) / rng.uniform(2.5, 5)).square().clamp(max=20)
-    )
-    near_air = body.spots(_AIR, 2.2, paired=False) + rng.uniform(0, 0.25) * body.noise(
-        14
-    ).clamp_min(0)
+    depth = (body.surface_mm + rng.uniform(1, 4)) / rng.uniform(2.5, 5)
+    rim = torch.exp(-depth.square().clamp(max=20))
+    near_air = body.spots(_AIR, 2.2, paired=False)
+    near_air += rng.uniform(0, 0.25) * body.noise(14).clamp_min(0)
     gain = 1 + rim * near_air * (1 + 0.4 * body.noise(5)).clamp_min(0)
     return torch.stack([gain ** rng.uniform(0.7, 1.1), gain])
 
@@ -115,9 +110,8 @@ def coil_gain(body: Body, strength: float) -> Tensor:
     """Arrays of small coils leave the middle of the head dark."""
     rng = body.rng
     outward = torch.exp(body.surface_mm.clamp(max=0) / rng.uniform(15, 40))
-    logs = rng.uniform(0, 0.14) * body.noise(rng.uniform(35, 70)) + rng.triangular(
-        -0.2, 0.1, 0.8
-    ) * (outward - 0.6)
+    logs = rng.uniform(0, 0.14) * body.noise(rng.uniform(35, 70))
+    logs += rng.triangular(-0.2, 0.1, 0.8) * (outward - 0.6)
     return torch.exp(strength * logs)
 
 
@@ -151,9 +145,8 @@ def _reconstructed(signals: Tensor, rng: np.random.Generator) -> Tensor:
     if chance < 0.7:
         amount = rng.uniform(0, 0.22)
         for axis, size in enumerate(signals.shape[1:3]):
-            ringing = np.eye(size) * (1 + 2 * amount) - amount * (
-                np.eye(size, k=1) + np.eye(size, k=-1)
-            )
+            neighbours = np.eye(size, k=1) + np.eye(size, k=-1)
+            ringing = np.eye(size) * (1 + 2 * amount) - amount * neighbours
             signals = filter_axis(signals, axis, ringing)
     return signals
 

@@ -90,9 +90,8 @@ def _fit_segmenter(slides: list[Slide], stages: list[str], budget: Budget, run: 
         return vary_picture(image[None], rng), torch.stack([1 - mask, mask])
 
     def loss(logits: Tensor, shares: Tensor) -> Tensor:
-        return 3 * cross_entropy(logits, shares) + dice_loss(
-            logits.softmax(1)[:, 1:], shares[:, 1:]
-        )
+        overlap = dice_loss(logits.softmax(1)[:, 1:], shares[:, 1:])
+        return 3 * cross_entropy(logits, shares) + overlap
 
     def build() -> nn.Module:
         if "medu-net" not in stages:
