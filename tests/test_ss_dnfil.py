@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import ndimage
 import brainlens
 from brainlens.io.layouts import open_dataset
 from brainlens.measure.scores import dice
+from brainlens.methods.catalog import METHODS
 from brainlens.methods.registry import run_model
 from brainlens.methods.ss_dnfil import fit
 from brainlens.methods.ss_dnfil.atlases import Atlas, fuse_atlases, register_atlases
@@ -155,8 +157,8 @@ def data(tmp_path_factory):
 
 def train(data, out, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fit, "CROSS_VALIDATES", False)
-        patch.setattr(fit, "_FIRST_SHARE", 0.8)
+        patch.setitem(METHODS, "ss-dnfil", replace(METHODS["ss-dnfil"], cross_validates=False))
+        patch.setattr(fit, "FIRST_SHARE", 0.8)
         return brainlens.train(data, out, method="ss-dnfil", **{"steps": 30} | options)
 
 
