@@ -117,7 +117,7 @@ def stock(brain, study, tmp_path_factory):
 
     t1 = study["t1"].get_fdata()
     tissues = np.digitize(t1 / np.percentile(t1[t1 > 0], 85), [0.05, 0.55, 0.87]).astype(np.uint8)
-    save(root / "heads/images/head.nii.gz", t1, study["t1"].affine)
+    save(root / "heads/images/head_T1.nii.gz", t1, study["t1"].affine)
     save(root / "heads/labels/head.nii.gz", tissues, study["t1"].affine)
     (root / "heads/labels.tsv").write_text("index\tname\n1\tCSF\n2\tGM\n3\tWM\n")
     return root
