@@ -26,10 +26,9 @@ from brainlens.models.card import Label, Recipe
 from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
-from brainlens.training.export import export_onnx, starting_from
-from brainlens.training.int8 import export_int8
-from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.loop import Lesson
 from brainlens.training.losses import cross_entropy, dice_loss
+from brainlens.training.teaching import fit_and_export
 
 STAGES = ()
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
@@ -62,19 +61,8 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     steps, taught = {}, lessons(subjects, real, run.seed)
     left = run.budget.less(time.monotonic() - started)
     for lesson in taught:
-        budget = left.part(BUDGET_SHARES[lesson.name])
-        network, steps[lesson.name] = fit_network(
-            starting_from(run.start, lesson.name, NETWORKS[lesson.name]),
-            lesson,
-            budget,
-            run.checkpoints,
-            run.seed,
-        )
-        path = run.folder / f"{lesson.name}.onnx"
-        example = lesson.draw(np.random.default_rng(run.seed))[0]
-        export_onnx(network, tuple(example.shape), path, half=lesson.name != "screen")
-        if lesson.name != "screen":
-            export_int8(path, lesson, steps[lesson.name])
+        name, part = lesson.name, left.part(BUDGET_SHARES[lesson.name])
+        _, steps[name] = fit_and_export(NETWORKS[name], lesson, part, run, int8=name != "screen")
     np.savez_compressed(
         run.folder / "template.npz",
         hippocampus_mm=template_hippocampus_mm(subjects),

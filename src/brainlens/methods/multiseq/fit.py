@@ -21,9 +21,8 @@ from brainlens.models.model import shipped_model
 from brainlens.models.settings import TrainingRun
 from brainlens.nets.classifier import Classifier
 from brainlens.nets.unet import UNet
-from brainlens.training.export import export_onnx, starting_from
-from brainlens.training.int8 import export_int8
-from brainlens.training.loop import Lesson, fit_network
+from brainlens.training.loop import Lesson
+from brainlens.training.teaching import fit_and_export
 
 STAGES = ("pasting", "surgery", "sequence-dropout")
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
@@ -52,15 +51,8 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
     for path in (*locator.network_files("locator"), locator.folder / "template.npz"):
         shutil.copyfile(path, run.folder / path.name)
     for lesson in lessons(Examples(patients, stages)):
-        name = lesson.name
-        build = starting_from(run.start, name, NETWORKS[name])
-        part = budget.part(_BUDGET_SHARES[name])
-        network, steps[name] = fit_network(build, lesson, part, run.checkpoints, run.seed)
-        path = run.folder / f"{name}.onnx"
-        example = lesson.draw(np.random.default_rng(run.seed))[0]
-        export_onnx(network, tuple(example.shape), path, half=name != "screen")
-        if name != "screen":
-            export_int8(path, lesson, steps[name])
+        name, part = lesson.name, budget.part(_BUDGET_SHARES[lesson.name])
+        _, steps[name] = fit_and_export(NETWORKS[name], lesson, part, run, int8=name != "screen")
 
     present = np.any([patient.present for patient in patients], axis=0) | bool(run.start)
     channels = [name for name, has in zip(prepare.SEQUENCES, present, strict=True) if has]
