@@ -107,7 +107,7 @@ def flops(inputs: Inputs) -> Iterator[str]:
     }
     for name, arguments in commands.items():
         try:
-            wall_s = timed(Command(*arguments, "-o", OUT)).wall_s
+            wall_s = timed(Command(*arguments, "-o", OUT, repeats=3)).wall_s
             counts = timed(Call(network_flops, arguments, repeats=1)).answer
             parts = ", ".join(f"{network} {x / 1e9:.1f}" for network, x in counts.most_common())
             reached = counts.total() / wall_s

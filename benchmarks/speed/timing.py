@@ -25,11 +25,13 @@ sys.exit(status != 0)
 OFFLINE = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUBOFFLINE": "1",
+    "HF_HUB_OFFLINE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "YOLO_AUTOINSTALL": "false",
-    "YOLOOFFLINE": "true",
+    "YOLO_OFFLINE": "true",
 }
+# Taken before making the inputs with brainlens can change it. Users' bytecode is cached.
+_ENVIRONMENT = os.environ | OFFLINE | {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass
@@ -62,7 +64,7 @@ def time_job(job: Call | Command, python: Path, scratch: Path) -> Timing:
 def _measure(python: Path, module: str, arguments: list, scratch: Path) -> tuple[float, ...]:
     done = subprocess.run(
         [sys.executable, "-S", "-c", _MEASURE, python, "-m", module, *map(str, arguments)],
-        env=os.environ | OFFLINE | {"YOLO_CONFIG_DIR": str(scratch)},
+        env=_ENVIRONMENT | {"YOLO_CONFIG_DIR": str(scratch)},
         capture_output=True,
         text=True,
     )
