@@ -205,6 +205,9 @@ def test_a_model_without_its_memory_predicts_but_cannot_teach_itself(cli, model,
     found = json.loads((tmp_path / "c0_0000" / "predict.json").read_text())["measurements"]
     mask = nibabel.load(tmp_path / "c0_0000" / "predict_dseg.nii.gz").get_fdata()
     assert found["tumor_slices"] == [z for z in range(16) if mask[:, :, z].any()]
+    voxel_ml = np.prod(nibabel.load(data / "labelsTr" / "c0.nii.gz").header.get_zooms()) / 1000
+    labelled_ml = sum(ml for name, ml in found.items() if name.endswith("ball_ml"))
+    assert labelled_ml == pytest.approx(np.count_nonzero(mask) * voxel_ml, abs=0.001)
     assert "Co-occurrence entropy" in (tmp_path / "c0_0000" / "report.html").read_text()
     assert (
         "no private/memory.npz"

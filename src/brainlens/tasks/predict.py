@@ -89,8 +89,12 @@ def predict(
         if first.is_picture:
             drawn = (read_drawn(mask.image, card) for mask in corrected.values())
             return next(drawn, read) | prediction.details
-        found = _volumes(prediction, card, corrected) | dict.fromkeys(_hidden_volumes(card, scans))
-        for mask in (masks | corrected).values() if prediction.texture else ():
+        # Regions are counted from the mask, so then the labels that make them up must be too.
+        counted = [*(masks | corrected).values()] if prediction.texture else []
+        drawn_by = {x: mask for mask in corrected.values() for x in mask.edited_labels}
+        drawn_by |= {x: mask for mask in counted for x in mask.labels}
+        found = _volumes(prediction, card, drawn_by) | dict.fromkeys(_hidden_volumes(card, scans))
+        for mask in counted:
             found |= _impact(mask.image, card) | found
         return found
 
@@ -170,11 +174,11 @@ def _hidden_volumes(card: Card, scans: dict[str, Scan]) -> list[str]:
     ]
 
 
-def _volumes(prediction: Prediction, card: Card, corrected: dict[str, Mask]) -> Measurements:
+def _volumes(prediction: Prediction, card: Card, drawn_by: dict[int, Mask]) -> Measurements:
+    """Sums of probabilities, but counts of voxels for the labels that `drawn_by` has a mask for."""
     maps = dict(prediction.maps)
-    for mask in corrected.values():
-        for value in mask.edited_labels:
-            maps[value] = mask.image.with_data(np.isin(mask.image.data, card.values_of(value)))
+    for value, mask in drawn_by.items():
+        maps[value] = mask.image.with_data(np.isin(mask.image.data, card.values_of(value)))
     return {
         name: round(volume_ml(maps[label.value]), 4) if maps else None
         for name, label in _volume_names(card).items()
