@@ -46,7 +46,7 @@ def fit(datasets: list[Dataset], run: TrainingRun) -> Recipe:
         pretrained = "imagenet" in stages and not run.start
         return Spotter(build_backbone(backbone, pretrained=pretrained), len(names))
 
-    lesson = Lesson("spotter", examples.draw, _loss, 12, 8e-4, muon=True, accuracy=_accuracy)
+    lesson = Lesson("spotter", examples.draw, _loss, 12, 1.5e-3, accuracy=_accuracy)
     budget = run.budget.less(time.monotonic() - started)
     network, steps = fit_network(
         starting_from(run.start, "spotter", build), lesson, budget, run.checkpoints, run.seed
