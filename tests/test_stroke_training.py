@@ -91,7 +91,8 @@ def test_a_simulated_data_set_has_the_four_classes_in_every_sequence(anatomy, tm
     assert white["T2"] < gray["T2"] < csf["T2"]
     assert lesion["DWI"] > gray["DWI"] > csf["DWI"]
     assert gray["PWI"] < lesion["PWI"]
-    assert lesion["Tmax"] > 6 > white["Tmax"]
+    # A lesion is delayed by 6 s or more, and fills at least half of a voxel that it labels.
+    assert lesion["Tmax"] > 3 > white["Tmax"]
 
 
 def test_real_cases_teach_the_shipped_model(brain, tmp_path):

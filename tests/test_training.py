@@ -142,7 +142,7 @@ def test_thick_slices_and_two_channels(cli, tmp_path):
 def test_pictures(tmp_path, monkeypatch):
     monkeypatch.setattr("brainlens.methods.unet.examples._PICTURE_SIDE", 48)
     data = picture_dataset(tmp_path / "data")
-    model = brainlens.train(data, tmp_path / "model", steps=100)
+    model = brainlens.train(data, tmp_path / "model", steps=200)
     assert brainlens.evaluate(model, data)["scores"]["accuracy"] == 1
     result = brainlens.predict(model, data / "0.png").save(tmp_path / "out")
     with (

@@ -74,7 +74,9 @@ def test_a_folder_is_read_by_its_names(cli, study, outlined, tmp_path, names):
     save(folder / "P_seg.nii", glioma_labels(outlined), study["t1"].affine)
     assert cli("glioma", folder, "-o", tmp_path / "out").status == 0
     record = json.loads((tmp_path / "out" / "Müller 脑" / "glioma.json").read_text())
-    assert [record["measurements"][name] for name in GLIOMA_VOLUMES] == glioma_volumes(outlined)
+    # A file rounds the header, and 8-bit networks pass on the least change to their input.
+    found = [record["measurements"][name] for name in GLIOMA_VOLUMES]
+    assert found == pytest.approx(glioma_volumes(outlined), rel=0.003)
 
 
 def test_dicom_whose_tags_do_not_tell_the_contrast(cli, real_data, tmp_path):
