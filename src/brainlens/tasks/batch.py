@@ -47,7 +47,7 @@ def _started(
     if not ahead:
         yield from (partial(task, path) for path in paths)
         return
-    with thread_pool(1) as pool:
+    with thread_pool(ahead) as pool:
         waiting = deque(pool.submit(task, path) for path in paths[:ahead])
         for path in paths[ahead:]:
             waiting.append(pool.submit(task, path))
@@ -65,7 +65,7 @@ def run_each(
 ) -> Iterator[Saved | BrainlensError]:
     """Save each input's result in a folder of its own. A bad input does not stop the rest.
 
-    With `ahead`, a thread measures up to so many further inputs while one is saved.
+    With `ahead`, so many threads measure further inputs while one is saved.
     """
     folders = CaseFolders(out)
     prefixes = _name_prefixes(paths)
