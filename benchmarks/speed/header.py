@@ -52,5 +52,6 @@ def header(peer_python: Path | None) -> str:
     ]
     if peer_python:
         listed = Path(__file__).with_name("peers.txt").read_text()
-        lines += [f"- Peers: {_versions(peer_python, re.findall(r'(?m)^[a-z][-a-z0-9]*', listed))}"]
+        names = [*re.findall(r"(?m)^[a-z][-a-z0-9]*", listed), "opencv-python-headless"]
+        lines += [f"- Peers: {_versions(peer_python, sorted(names))}"]
     return "\n".join([*lines, _KEY])

@@ -13,12 +13,14 @@ _BACK_OFF_VOXELS = 20
 
 def winners(weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
     """The nearest neuron to each row."""
-    halves = np.square(weights).sum(1) / 2
+    # A column of ones takes off each neuron's half square within the product, which saves a pass.
+    planes = np.vstack([weights.T, np.square(weights).sum(1) / -2])
+    rows = np.ones((min(len(samples), _CHUNK), len(planes)), np.result_type(samples, planes))
     found = np.empty(len(samples), np.intp)
     for start in range(0, len(samples), _CHUNK):
-        closeness = samples[start : start + _CHUNK] @ weights.T
-        closeness -= halves
-        found[start : start + _CHUNK] = closeness.argmax(1)
+        chunk = samples[start : start + _CHUNK]
+        rows[: len(chunk), :-1] = chunk
+        found[start : start + _CHUNK] = (rows[: len(chunk)] @ planes).argmax(1)
     return found
 
 
