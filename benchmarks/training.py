@@ -23,6 +23,7 @@ GROUPS = {
     "clock": {
         "1 minute": {"minutes": 1},
         "7 minutes": {"minutes": 7},
+        "15 minutes": {"minutes": 15},
         "300 steps": {"steps": 300},
         "300 steps, ten times the cases": {"steps": 300, "data": training_sets.tenfold},
     },
