@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from brainlens.errors import BrainlensError, InputError
+from brainlens.errors import InputError, missing_extra
 from brainlens.io.datasets import Case, Dataset
 from brainlens.stages.framing import MAX_INTENSITY, frame, resized
 from brainlens.stages.texture import quantize, texture_maps
@@ -25,7 +25,7 @@ def baseline_rows(data: Dataset, split: str) -> dict[str, list[dict[str, Any]]]:
         from sklearn.preprocessing import StandardScaler
         from sklearn.svm import SVC
     except ModuleNotFoundError as error:
-        raise BrainlensError('Baselines need the train extra: pip install ".[train]"') from error
+        raise missing_extra("--baselines", "train") from error
     train, cases = data.split("train"), data.split(split)
     if not data.holds_pictures or len({data.class_of(case) for case in train}) < 2:
         raise InputError("Baselines need pictures of two or more classes in the train split.")

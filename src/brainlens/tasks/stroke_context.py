@@ -43,7 +43,7 @@ class Context:
         if faults:
             return self._leave_out(name, faults[0][1])
         image, inside = scan.image.canonical(), self.study.found.inside
-        points_mm = inside.with_data(inside.data > 0.5).points_mm()
+        points_mm = inside.above(0.5).points_mm()
         fixed = self.study.inside.with_data(self.study.dwi)
         if name in ("Tmax", "PWI"):
             # A perfusion map shows too little anatomy to find a head in, or to trust a small move.
